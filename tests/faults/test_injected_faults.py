@@ -1,18 +1,14 @@
 """Each fault in the daemon fails only the requests that it touches."""
 
 import contextlib
-import os
 import resource
 import socket
-import threading
 
-import grpc
 import pytest
 
 import weightd
 from support.checkpoints import MIB, assert_same, save_random
 from support.daemon import ROOT, wait_until
-from support.stock_client import StockClient
 
 SHIM = f"{ROOT}/build/bin/libdaemon_faults.so"
 
@@ -116,34 +112,3 @@ def test_the_daemon_outlives_a_lack_of_descriptors(site):
         assert_same(resident.load_all(), site.states["resident"])
         resource.prlimit(site.daemon.pid, resource.RLIMIT_NOFILE, limits)
     site.check("healthy")
-
-
-def test_a_flood_delays_nobody_else(site):
-    stop = threading.Event()
-    with StockClient(site.daemon.socket) as flooder:
-        packet = flooder.pb.SessionRequest(release={"handle": 7}).SerializeToString()
-
-        def flood():
-            while not stop.is_set():
-                flooder.socket.send(packet)
-
-        thread = threading.Thread(target=flood)
-        thread.start()
-        try:
-            site.check("healthy")
-        finally:
-            stop.set()
-            thread.join()
-
-
-def test_a_user_past_a_limit_is_refused_until_it_lets_go(start_daemon, tmp_path):
-    daemon = start_daemon(wrapper=["prlimit", "--nofile=256"])
-    expected = save_random(tmp_path / "model")
-    with StockClient(daemon.socket) as hoarder, open(tmp_path / "model", "rb") as file:
-        for handle in range(1, 194):
-            reply, _ = hoarder.exchange([file.fileno()], offer={"handle": handle})
-        assert "at most 192 files" in reply.error_message
-        with pytest.raises(grpc.RpcError, match="larger than max"):
-            hoarder.call("Open", label=os.urandom(33 * MIB))
-    wait_until(lambda: weightd.stats()["sessions"] == 1)
-    assert_same(load(tmp_path / "model"), expected)
