@@ -22,8 +22,7 @@ std::string_view AdviceFor(CUresult result) {
       return "take the CUDA Toolkit's stubs folder off the library path";
     case CUDA_ERROR_DEVICE_UNAVAILABLE:
       return "the daemon and each worker need a context on the GPU; set its compute mode to "
-             "DEFAULT "
-             "with nvidia-smi, or run MPS";
+             "DEFAULT with nvidia-smi, or run MPS";
     case CUDA_ERROR_OUT_OF_MEMORY:
       return "nvidia-smi shows which processes hold the memory";
     case CUDA_ERROR_ILLEGAL_ADDRESS:

@@ -4,20 +4,23 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 
 #include "common/cuda/device.h"
 
 namespace weightd::cuda {
 
-// Calls `free(driver)` in the device's context when the last copy goes.
+// Calls `free(driver)` in the device's context when the last copy goes, and then drops what `free`
+// has captured.
 template <typename T, typename Free>
 std::shared_ptr<T> Own(const std::shared_ptr<Device>& device, T* object, Free free) {
-  return {object, [device, free = std::move(free)](T*) {
+  return {object, [device, free = std::optional(std::move(free))](T*) mutable {
             const auto calls = [&](const Driver& cu) {
-              free(cu);
+              (*free)(cu);
               return OkStatus();
             };
             device->Run(calls).IgnoreError();
+            free.reset();  // A weak pointer keeps this deleter itself alive.
           }};
 }
 

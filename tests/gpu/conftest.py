@@ -10,6 +10,7 @@ import sys
 import textwrap
 
 import pytest
+from gpu.support.workers import ask
 
 from support.daemon import ROOT
 
@@ -58,11 +59,10 @@ def free_bytes(gpu_worker):
     """free_bytes(ordinal) asks the driver, from a process of its own."""
     observers = {}
 
-    def ask(ordinal=0):
+    def measure(ordinal=0):
         if ordinal not in observers:
             code = "card = Gpu(int(sys.argv[1]))\nwhile input() == '': say(card.free_bytes())"
             observers[ordinal] = gpu_worker(code, ordinal)
-        observers[ordinal].resume()
-        return observers[ordinal].hear()
+        return ask(observers[ordinal])
 
-    return ask
+    return measure

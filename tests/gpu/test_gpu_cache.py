@@ -1,6 +1,7 @@
 """The daemon's budget on a GPU, checked against what the driver reports."""
 
 from gpu.support.models import random_model
+from gpu.support.workers import ask
 
 from support.checkpoints import MIB
 from support.daemon import wait_until
@@ -40,6 +41,18 @@ def test_eviction_gives_the_memory_back(daemon, gpu_worker, free_bytes, tmp_path
     wait_until(lambda: free_bytes() >= while_resident + model.nbytes)
 
 
+def test_a_released_private_copy_is_freed_while_its_container_is_open(daemon, gpu_worker, tmp_path):
+    code = """
+        checkpoint = weightd.open(sys.argv[1], "cuda", "dlpack", writable=True)
+        checkpoint.get("layer.000")
+        while_held = gpu.free_bytes()
+        checkpoint.release("layer.000")
+        say(gpu.free_bytes() - while_held)
+    """
+    model = random_model(tmp_path / "model", 4)
+    assert gpu_worker(code, model.path).hear() >= model.nbytes
+
+
 def test_idle_weights_leave_the_gpu_and_held_ones_stay(
     start_daemon, gpu_worker, free_bytes, tmp_path
 ):
@@ -54,8 +67,7 @@ def test_idle_weights_leave_the_gpu_and_held_ones_stay(
     worker.resume()
     wait_until(lambda: free_bytes() >= with_both + idle.nbytes)
     assert daemon.stats()["gpu_resident_bytes"] == held.nbytes
-    worker.resume()
-    assert worker.hear() == held.digests
+    assert ask(worker) == held.digests
 
 
 def test_200_rounds_of_loading_and_evicting_leak_nothing(daemon, gpu_worker, tmp_path):
@@ -78,7 +90,7 @@ def test_200_rounds_of_loading_and_evicting_leak_nothing(daemon, gpu_worker, tmp
 def test_a_failed_allocation_evicts_and_tries_again(daemon, gpu_worker, tmp_path):
     idle, wanted = (random_model(tmp_path / str(seed), 64, seed) for seed in range(2))
     daemon.ctl("load", idle.path, "--device", "cuda")
-    code = "leave_only(32 * MIB); say(digests(load(sys.argv[1])))"
+    code = "leave_only(40 * MIB); say(digests(load(sys.argv[1])))"
     assert gpu_worker(code, wanted.path).hear() == wanted.digests
     assert daemon.stats()["gpu_evictions"] > 0
 
@@ -87,7 +99,7 @@ def test_a_full_gpu_is_a_clear_error_and_the_daemon_carries_on(daemon, gpu_worke
     small, large = random_model(tmp_path / "small", 4), random_model(tmp_path / "large", 64, 1)
     daemon.ctl("load", small.path, "--device", "cuda")
     code = """
-        leave_only(32 * MIB)
+        leave_only(40 * MIB)
         say([failure(lambda: load(sys.argv[1])), digests(load(sys.argv[2]))])
     """
     (kind, message), digests = gpu_worker(code, large.path, small.path).hear()

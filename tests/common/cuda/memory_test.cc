@@ -63,6 +63,13 @@ TEST_F(GpuMemoryTest, ImportsLieSideBySideAndAreFreedOneByOne) {
   EXPECT_EQ(FreeBytes(device_), before);
 }
 
+TEST_F(GpuMemoryTest, AWeakPointerKeepsNoMemory) {
+  const uint64_t before = FreeBytes(device_);
+  const std::weak_ptr<std::byte> shared = Import(1);
+  const std::weak_ptr<std::byte> own = AllocatePrivate(device_, 4 * unit_).value();
+  EXPECT_EQ(FreeBytes(device_), before);
+}
+
 TEST_F(GpuMemoryTest, NoHandlesGiveNoPointers) {
   EXPECT_TRUE(ImportReadOnly(device_, {}).value().empty());
 }

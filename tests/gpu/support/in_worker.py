@@ -33,5 +33,8 @@ def failure(call):
 
 
 def leave_only(nbytes):
-    """Fills the GPU as another program might. The daemon must have made its context by now."""
+    """Fills the GPU as another program might. The daemon must have made its context by now.
+
+    Leave some MiB beyond whole segments, since a GPU's page tables lie in its own memory.
+    """
     gpu.allocate(gpu.free_bytes() - nbytes)
