@@ -5,6 +5,7 @@ import sys
 
 import pytest
 from gpu.support.models import random_model
+from gpu.support.workers import ask
 
 from support.checkpoints import MIB
 from support.daemon import Daemon, wait_until
@@ -17,11 +18,6 @@ HOLD = """
         say(digests(state))
         input()
 """
-
-
-def ask(worker):
-    worker.resume()
-    return worker.hear()
 
 
 def start_holders(gpu_worker, model, count):
@@ -54,6 +50,20 @@ def test_a_writable_load_is_a_private_copy(daemon, gpu_worker, tmp_path):
     """
     expected = [model.digests["layer.001"], model.digests, model.digests]
     assert gpu_worker(code, model.path).hear() == expected
+
+
+def test_tensors_built_on_a_gpu_are_built_once_and_shared(daemon, gpu_worker, tmp_path):
+    model = random_model(tmp_path / "model", 8)
+    code = """
+        builds = []
+        def build():
+            builds.append(load(sys.argv[1], writable=True))
+            return builds[0]
+        state = weightd.cached("key", build, sys.argv[1], "cuda", "dlpack")
+        say([len(builds), state["layer.000"].device, digests(state)])
+    """
+    for builds in (1, 0):
+        assert gpu_worker(code, model.path).hear() == [builds, "cuda:0", model.digests]
 
 
 def test_a_write_to_a_shared_tensor_fails_and_harms_no_other_worker(daemon, gpu_worker, tmp_path):
@@ -159,7 +169,8 @@ def test_a_forked_child_is_told_to_spawn_and_still_has_the_host(daemon, gpu_work
 
 
 def test_a_worker_in_another_pid_namespace_attaches(daemon, tmp_path):
-    unshare = ["unshare", "--pid", "--fork"]
+    # With a /proc of its own, as in a container: libraries look their threads up there.
+    unshare = ["unshare", "--pid", "--fork", "--mount-proc"]
     if subprocess.run([*unshare, "true"], capture_output=True).returncode != 0:
         pytest.skip("this user may not create a PID namespace")
     model = random_model(tmp_path / "model", 4)

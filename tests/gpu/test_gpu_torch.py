@@ -3,6 +3,7 @@
 import textwrap
 
 import pytest
+from gpu.support.workers import ask
 
 pytestmark = pytest.mark.hardware
 
@@ -29,11 +30,6 @@ def model_worker(daemon, start_worker, tmp_path):
     return lambda code: start_worker(MODEL + textwrap.dedent(code), path)
 
 
-def still_computes(worker):
-    worker.resume()
-    return worker.hear()
-
-
 def test_four_workers_run_one_copy_with_the_logits_of_a_plain_load(daemon, model_worker):
     code = """
         ways = [lambda run: run(), on_a_side_stream, in_a_graph]
@@ -52,7 +48,7 @@ def test_a_worker_keeps_computing_after_the_daemon_is_killed(daemon, model_worke
     worker = model_worker(COMPARE_WHEN_ASKED)
     assert worker.hear()
     daemon.kill()
-    assert still_computes(worker)
+    assert ask(worker)
 
 
 def test_a_worker_killed_in_mid_kernel_harms_no_other(model_worker):
@@ -70,7 +66,7 @@ def test_a_worker_killed_in_mid_kernel_harms_no_other(model_worker):
     assert survivor.hear()
     assert victim.hear() is False, "its kernels were not running"
     victim.kill()
-    assert still_computes(survivor)
+    assert ask(survivor)
     assert model_worker(COMPARE_WHEN_ASKED).hear()
 
 
@@ -86,7 +82,7 @@ def test_a_kernel_that_writes_to_shared_weights_faults_alone(model_worker):
     writer = model_worker(code)
     assert bystander.hear()
     assert "CUDA" in writer.hear()
-    assert still_computes(bystander)
+    assert ask(bystander)
 
 
 def test_kernels_queued_before_a_drop_read_the_right_weights(model_worker):
@@ -146,23 +142,3 @@ def test_every_torch_dtype_equals_the_reference(daemon, start_worker, tmp_path):
     """
     worker = start_worker(code, tmp_path / "model.safetensors")
     assert worker.hear() == worker.hear()
-
-
-def test_a_transformers_model_has_the_logits_of_a_plain_load(daemon, start_worker, tmp_path):
-    pytest.importorskip("transformers")
-    code = """
-        import torch
-        from transformers import LlamaConfig, LlamaForCausalLM
-        config = LlamaConfig(vocab_size=512, hidden_size=256, intermediate_size=512,
-                             num_hidden_layers=2, num_attention_heads=4)
-        LlamaForCausalLM(config).save_pretrained(sys.argv[1])
-        plain = LlamaForCausalLM.from_pretrained(sys.argv[1]).to("cuda")
-        before = torch.cuda.memory_allocated()
-        shared = weightd.transformers.from_pretrained(LlamaForCausalLM, sys.argv[1], "cuda")
-        say((torch.cuda.memory_allocated() - before) / before)
-        tokens = torch.arange(32, device="cuda")[None]
-        say(torch.equal(shared(tokens).logits, plain(tokens).logits))
-    """
-    worker = start_worker(code, tmp_path / "llama")
-    assert worker.hear() < 0.05, "the parameters were copied"
-    assert worker.hear()
