@@ -3,6 +3,7 @@
 Each makes its context before the clock starts, and synchronises before it stops.
 """
 
+import mmap
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -61,13 +62,15 @@ def fastsafetensors_load(folder: str) -> Timed:
     return to_torch(load)
 
 
-def runai_load(folder: str) -> Timed:
+def runai_load(folder: str, strategy: str) -> Timed:
+    # Its default is O_DIRECT, which would pass the warm page cache by.
+    os.environ["RUNAI_STREAMER_FS_STRATEGY"] = strategy
     from runai_model_streamer import SafetensorsStreamer  # type: ignore[import-not-found]
 
     def load() -> object:
         with SafetensorsStreamer() as streamer:
-            streamer.stream_files(shards(folder), owned=False)
-            return {name: tensor.to(DEVICE, copy=True) for name, tensor in streamer.get_tensors()}
+            streamer.stream_files(shards(folder), device=DEVICE)
+            return dict(streamer.get_tensors())
 
     return to_torch(load)
 
@@ -106,8 +109,26 @@ def raw_direct_read(folder: str) -> Timed:
     return timed
 
 
-def pin_sealed_memory(folder: str, name: str) -> Timed:
+def pin_sealed_memory(segment: str) -> Timed:
+    """Through a shared mapping: to pin a worker's private one, the kernel would copy it."""
+    import numpy
+
+    with open(segment, "rb") as file:
+        mapped = numpy.frombuffer(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ), numpy.uint8)
+    gpu = Gpu()
+    return lambda: gpu.pin_read_only(mapped.ctypes.data, mapped.nbytes)
+
+
+def check_against_safetensors(folder: str) -> Timed:
+    import torch
+    from safetensors.torch import load_file
+
     import weightd
 
-    gpu, tensor = Gpu(), weightd.open(folder, framework="dlpack")[name]
-    return lambda: gpu.pin_read_only(tensor.data_ptr(), tensor.nbytes)
+    def check() -> None:
+        state = weightd.load_file(folder, DEVICE)
+        for shard in shards(folder):
+            for name, expected in load_file(shard, DEVICE).items():
+                assert torch.equal(state[name], expected), name
+
+    return to_torch(check)

@@ -27,7 +27,7 @@ from bench.harness import (
     weightctl,
 )
 
-TINY = 1e-4  # The scale of a checkpoint that only shows whether a contender runs.
+TINY = 1e-4  # The scale of a checkpoint that only has the daemon make its context.
 
 
 def on_a_gpu(case: Callable[[Bench, Path], None]) -> Callable[[Bench], None]:
@@ -53,16 +53,17 @@ def peers(folder: Path) -> list[Contender]:
     return [
         Contender("safetensors", contenders.safetensors_load, [folder]),
         Contender("fastsafetensors", contenders.fastsafetensors_load, [folder]),
-        Contender("Run:ai Model Streamer", contenders.runai_load, [folder]),
+        Contender("Run:ai, io_uring", contenders.runai_load, [folder, "io_uring_buffered"]),
+        Contender("Run:ai, threads", contenders.runai_load, [folder, "sync_buffered"]),
         Contender("InstantTensor, buffered", contenders.instanttensor_load, [folder, "BUFFERED"]),
         Contender("InstantTensor, mmap", contenders.instanttensor_load, [folder, "MMAP"]),
     ]
 
 
 def trial(bench: Bench, contender: Contender) -> Result | None:
-    """Runs it once. A failure gets a row, and its traceback goes to the standard error."""
+    """Measures it. A failure gets a row, and its traceback goes to the standard error."""
     try:
-        return contender.run()
+        return bench.measure(contender)[0]
     except subprocess.CalledProcessError:
         bench.row(f"GPU: {contender.name} failed here", "", "", "", "", None)
         return None
@@ -82,33 +83,38 @@ def daemon_stat(name: str) -> int:
 @on_a_gpu
 def bench_warm(bench: Bench, folder: Path) -> None:
     bench.row(f"GPU: {Gpu().describe()}; {framework()} tensors", "", "", "", "", None)
-    candidates = zip(peers(folder), peers(llama_8b(bench, TINY)), strict=True)
-    working = [peer for peer, tiny in candidates if trial(bench, tiny)]
     nbytes = warm(folder)
 
     def only_on_the_host() -> None:
         evict_everything()
         weightctl("load", folder)
 
-    with daemon():
-        first, attach, swap, raw, *others = bench.measure(
+    # The default goes by the memory at the daemon's start, and a virtual machine's may grow later.
+    with daemon("--host-budget", 2 * nbytes):
+        first, attach, swap, raw = bench.measure(
             weightd_after(evict_everything, folder),
             weightd_after(lambda: weightctl("load", folder, "--device", DEVICE), folder),
             weightd_after(only_on_the_host, folder),
             Contender("a raw pinned copy", contenders.raw_pinned_copy, [nbytes], evict_everything),
-            *working,
         )
-    bench.compare("GPU: host tier to GPU", swap, raw, 0.9)
-    others.sort(key=lambda peer: peer.seconds)
-    for peer in others:
-        fastest = peer is others[0]
-        bench.compare("GPU: a new worker attaches", attach, peer, 10 if fastest else None)
-        bench.compare("GPU: first load, warm", first, peer, 1 if fastest else None)
-        if peer.name == "safetensors":
-            bench.compare("GPU: host tier to GPU", swap, peer, 2)
-    if not others:
         bench.compare("GPU: a new worker attaches", attach, raw)
         bench.compare("GPU: first load, warm", first, raw)
+        bench.compare("GPU: host tier to GPU", swap, raw, 0.9)
+        if framework() != "torch":
+            return
+        Contender("check", contenders.check_against_safetensors, [folder]).run()
+        bench.row("GPU: every tensor equals that of safetensors", "", "", "", "", True)
+
+    # One by one, so that a peer which fails or hangs costs none of the rows before it.
+    others = []
+    for peer in filter(None, (trial(bench, peer) for peer in peers(folder))):
+        others.append(peer)
+        bench.compare("GPU: first load, warm", first, peer)
+        if peer.name == "safetensors":
+            bench.compare("GPU: host tier to GPU", swap, peer, 2)
+    fastest = min(others, key=lambda peer: peer.seconds)
+    bench.compare("GPU: a new worker attaches, against the fastest peer", attach, fastest, 10)
+    bench.compare("GPU: first load, warm, against the fastest peer", first, fastest, 1)
 
 
 def hold(folder: Path, step: Barrier) -> None:
@@ -177,12 +183,16 @@ def bench_tuning(bench: Bench, folder: Path) -> None:
         speed = f"{nbytes / result.seconds / 1e9:.3g} GB/s"
         bench.row(f"GPU: first load, warm, on {count} processors", speed, "", "", "", None)
 
-    with daemon():
+    with daemon("--host-budget", 2 * nbytes) as process:
         (result,) = bench.measure(attach)
         each = format_seconds(result.seconds / daemon_stat("gpu_segments"))
         bench.row("GPU: attach, for each segment", each, "", "", "", None)
-        arguments = [folder, "lm_head.weight"]
-        pin = Contender("pinning a sealed segment", contenders.pin_sealed_memory, arguments)
+
+        weightctl("load", folder)
+        descriptors = Path(f"/proc/{process.pid}/fd").iterdir()
+        sealed = (fd for fd in descriptors if "/memfd:weightd " in os.path.realpath(fd))
+        segment = max(sealed, key=os.path.getsize)
+        pin = Contender("pinning a sealed segment", contenders.pin_sealed_memory, [segment])
         if pinned := trial(bench, pin):
-            speed = f"{daemon_stat('host_resident_bytes') / pinned.seconds / 1e9:.3g} GB/s"
+            speed = f"{segment.stat().st_size / pinned.seconds / 1e9:.3g} GB/s"
             bench.row(f"GPU: {pin.name}", speed, "", "", "", None)
