@@ -6,7 +6,7 @@ import pkgutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from bench import cases
+from bench import cases, chart, models
 from bench.harness import BUILD, Bench
 
 
@@ -25,15 +25,19 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1.0, help="of the checkpoints' sizes")
     parser.add_argument("--data", type=Path, default=BUILD / "bench-data", help="for checkpoints")
     parser.add_argument("--list", action="store_true", help="name the cases")
+    parser.add_argument("--chart", type=Path, help="also run the chart's cases, and draw it here")
     options = parser.parse_args()
 
-    chosen = [case for case in all_cases() if case[0].startswith(tuple(options.only or [""]))]
+    prefixes = (*(options.only or [""]), *(chart.CASES if options.chart else ()))
+    chosen = [case for case in all_cases() if case[0].startswith(prefixes)]
     if options.list or not chosen:
         parser.exit(0 if chosen else 2, "".join(f"{name}\n" for name, _ in chosen or all_cases()))
     bench = Bench(options.data.resolve(), options.rounds, options.scale)
     bench.print_heading()
     for _, function in chosen:
         function(bench)
+    if options.chart:
+        chart.draw(bench, models.llama_file(bench).stat().st_size, options.chart)
 
 
 main()

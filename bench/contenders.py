@@ -1,10 +1,11 @@
 """The loaders and limits that several cases use. See `harness.Contender`."""
 
+import subprocess
 from collections.abc import Callable
 from typing import Any
 
 from bench import probes
-from bench.harness import Timed
+from bench.harness import BUILD, Timed, weightctl
 
 
 def loading(load: Callable[[], dict[str, Any]], touch: bool = True) -> Timed:
@@ -35,3 +36,17 @@ def safetensors_load(path: str, touch: bool = True) -> Timed:
 
 def raw_direct_read(path: str) -> Timed:
     return lambda: probes.read_direct(path)
+
+
+def self_timed(*command: str) -> Timed:
+    """A program that prints its own seconds, which leave out its start."""
+    return lambda: probes.OwnSeconds(subprocess.check_output(command))
+
+
+def cpp_client(*arguments: str) -> Timed:
+    return self_timed(str(BUILD / "bin/timed_client"), *arguments)
+
+
+def command_line(*arguments: str) -> Timed:
+    """`weightctl`, from its start to its exit."""
+    return lambda: weightctl(*arguments)

@@ -1,23 +1,30 @@
 """The method: fresh processes, in turn, after their imports; medians; one round to warm up."""
 
 import json
+import multiprocessing
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
+from bench import worker
+
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = ROOT / "build"
 BIN = Path(sys.executable).parent
 
 Timed = Callable[[], object]
+
+_FORK_SERVER = multiprocessing.get_context("forkserver")
+_FORK_SERVER.set_forkserver_preload(["numpy", "torch", "safetensors.torch"])
 
 
 @dataclass
@@ -28,6 +35,8 @@ class Contender:
     `before` runs in this process ahead of each round, to set up the page cache or the daemon.
     `fresh_bytes` is how much new memory the case fills. A virtual machine gives idle memory back to
     its host, and then pays for the first touch, so that much is touched and freed beforehand.
+    A `forked` process comes from a server that has imported torch and safetensors and done nothing
+    else. That saves the imports' time, and adds copy-on-write faults to the contender's own.
     """
 
     name: str
@@ -35,6 +44,7 @@ class Contender:
     arguments: Sequence[object] = ()
     before: Callable[[], object] | None = None
     fresh_bytes: int = 0
+    forked: bool = False
 
     def run(self) -> "Result":
         if self.before is not None:
@@ -42,6 +52,10 @@ class Contender:
         call = json.dumps(
             [self.prepare.__module__, self.prepare.__name__, self.arguments], default=str
         )
+        if self.forked:
+            with ProcessPoolExecutor(1, _FORK_SERVER) as pool:
+                job = pool.submit(worker.time_in_fork, call, self.fresh_bytes, dict(os.environ))
+                return Result(self.name, **job.result())
         command = [sys.executable, "-m", "bench.worker", call, str(self.fresh_bytes)]
         output = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout
         return Result(self.name, **json.loads(output.splitlines()[-1]))
@@ -59,6 +73,7 @@ class Bench:
         self.data = data
         self.rounds = rounds
         self.scale = scale
+        self.compared: dict[str, list[tuple[Result, Result]]] = {}  # Ours and a peer, by case.
 
     def file(self, name: str, make: Callable[[Path], object]) -> Path:
         """A file or folder that `make` writes once, and that later runs reuse."""
@@ -71,8 +86,12 @@ class Bench:
             os.sync()
         return folder / name
 
-    def measure(self, *contenders: Contender, fresh_bytes: int = 0) -> list[Result]:
-        contenders = tuple(replace(each, fresh_bytes=fresh_bytes) for each in contenders)
+    def measure(
+        self, *contenders: Contender, fresh_bytes: int = 0, forked: bool = False
+    ) -> list[Result]:
+        contenders = tuple(
+            replace(each, fresh_bytes=fresh_bytes, forked=forked) for each in contenders
+        )
         rounds = [[contender.run() for contender in contenders] for _ in range(self.rounds + 1)]
         return [
             Result(
@@ -85,10 +104,27 @@ class Bench:
 
     def compare(self, case: str, ours: Result, peer: Result, target: float | None = None) -> None:
         """Prints how many times faster than `peer` we are, beside the least that we aim for."""
+        self.compared.setdefault(case, []).append((ours, peer))
         ratio = peer.seconds / ours.seconds
         beside = f"{peer.name}: {format_seconds(peer.seconds)}"
         goal, met = ("", None) if target is None else (f"{target:.3g}x", ratio >= target)
         self.row(case, format_seconds(ours.seconds), beside, f"{ratio:.2f}x", goal, met)
+
+    def judge(
+        self, case: str, ours: Result, peers: Sequence[Result], limit: Result | None = None
+    ) -> None:
+        """Prints whether we are twice as fast as the best peer, or within 15% of the limit."""
+        goals = [(min(peers, key=lambda peer: peer.seconds), 2.0)]
+        if limit is not None:
+            goals.append((limit, 1 / 1.15))
+        self.row(
+            case,
+            format_seconds(ours.seconds),
+            "; ".join(f"{other.name}: {format_seconds(other.seconds)}" for other, _ in goals),
+            "; ".join(f"{other.seconds / ours.seconds:.2f}x" for other, _ in goals),
+            ", or ".join(f"{target:.2g}x" for _, target in goals),
+            any(other.seconds / ours.seconds >= target for other, target in goals),
+        )
 
     def row(
         self, case: str, ours: str, beside: str, ratio: str, target: str, met: bool | None
@@ -151,4 +187,4 @@ def warmed_by_itself(contender: Contender, path: Path) -> Contender:
         if contender.before is not None:
             contender.before()
 
-    return Contender(contender.name, contender.prepare, contender.arguments, before)
+    return replace(contender, before=before)

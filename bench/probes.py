@@ -14,6 +14,10 @@ _native.CopyInParallel.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_bo
 _native.ReadDirect.argtypes = [ctypes.c_char_p, ctypes.c_size_t]
 
 
+class OwnSeconds(float):
+    """What a contender returns if it held the clock itself, as a program does once it is loaded."""
+
+
 def touch(tensors: Iterable[Any]) -> None:
     """Reads a byte of every page of torch tensors, since a lazy mapping has loaded nothing."""
     for tensor in tensors:
