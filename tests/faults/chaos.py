@@ -1,14 +1,14 @@
 """Workers check every tensor under a tight budget, while processes and files are mistreated.
 
-Run as `scripts/chaos [--seconds N] [--workers N] [--seed N]`. It exits with 0 if no byte was wrong,
-nothing hung or crashed, the budget held, and the daemon ended with what it began with.
+Run as `scripts/chaos [--seconds N] [--workers N] [--seed N]`. It exits with 0 if no byte was wrong
+or stale, no sound file was refused, nothing hung or crashed, the budget held, and the daemon that
+served the last third of the run ended with what it began with.
 """
 
 import argparse
 import collections
 import contextlib
 import json
-import multiprocessing
 import os
 import random
 import signal
@@ -16,73 +16,25 @@ import tempfile
 import time
 from pathlib import Path
 
-import numpy
 import psutil
-from safetensors.numpy import save
+from faults.chaos_worker import ERRORS, FORK, MIB, MODELS, REWRITTEN_MODELS, Books, content, work
 
-import weightd
 from support.daemon import Daemon, wait_until
 
-MIB = 2**20
 BUDGET = 24 * MIB
-MODELS = 6
-RAMP = numpy.arange(MIB // 4, dtype=numpy.int64)  # Makes tensors of 2 MiB.
-TENSORS = 4
-EXPECTED_ERRORS = (
-    FileNotFoundError,
-    weightd.CheckpointChangedError,
-    weightd.CorruptCheckpointError,
-    weightd.OutOfMemoryError,
-)
-FORK = multiprocessing.get_context("fork")
-
-
-def values(model, version, index):
-    """Every element tells its version, model, tensor and position."""
-    return RAMP + (version << 32) + (model << 28) + (index << 24)
-
-
-def content(model, version):
-    return save({str(index): values(model, version, index) for index in range(TENSORS)})
-
-
-def check(model, tensors):
-    versions = {int(tensor[0]) >> 32 for tensor in tensors.values()}
-    assert len(versions) == 1, f"one container gave the versions {versions}"
-    for name, tensor in tensors.items():
-        assert numpy.array_equal(tensor, values(model, *versions, int(name))), "wrong bytes"
-    return sum(tensor.nbytes for tensor in tensors.values())
-
-
-def use_a_model(folder, rng):
-    model = rng.randrange(MODELS)
-    with weightd.open(folder / str(model), framework="numpy") as checkpoint:
-        if rng.random() < 0.5:
-            tensors = checkpoint.load_all()
-        else:
-            checkpoint.prefetch(checkpoint.names())
-            tensors = {}
-            for name in rng.sample(checkpoint.names(), 2):
-                tensors[name] = checkpoint.get(name)
-                rng.choice([checkpoint.release, checkpoint.evict])(name)
-    time.sleep(rng.random() / 50)
-    return check(model, tensors)
-
-
-def work(folder, seed, stop, checked, slot):
-    rng = random.Random(seed)
-    while not stop.value:
-        with contextlib.suppress(*EXPECTED_ERRORS):
-            checked[slot] += use_a_model(folder, rng)
+LONGEST_ROUND = 120  # Seconds, generous for a crowded machine.
+# gRPC keeps a few threads once it has needed them, and a look may count its own connection. glibc
+# keeps the stacks of a few ended threads, and up to eight arenas for each core, of two mappings.
+SLACK = {"descriptors": 2, "threads": 4, "mappings": 48 + 16 * os.cpu_count(), "memfd mappings": 0}
 
 
 class Chaos:
     def __init__(self, folder, workers, seed):
         self.folder = folder
         self.rng = random.Random(seed)
-        self.version = 0
-        self.stop = FORK.RawValue("b", 0)
-        self.checked = FORK.RawArray("q", workers)
+        self.books = Books(workers)
+        self.injected = collections.Counter()
+        self.doomed = {}  # Slots, with their rounds at the time.
         for model in range(MODELS):
             (folder / str(model)).write_bytes(content(model, 0))
         os.environ["WEIGHTD_SOCKET"] = str(folder / "socket")
@@ -94,23 +46,37 @@ class Chaos:
         return Daemon(self.folder / "socket", "--host-budget", BUDGET, "--lease-wait", 0.2, *flags)
 
     def start_worker(self, slot):
-        arguments = (self.folder, self.rng.random(), self.stop, self.checked, slot)
+        arguments = (self.folder, self.rng.random(), self.books, slot)
+        self.books.tallies[slot].last_round_at = time.monotonic()
         worker = FORK.Process(target=work, args=arguments, daemon=True)
         worker.start()
         return worker
 
-    def next_version(self):
-        """Versions come round again, so that equal content meets."""
-        model = self.rng.randrange(MODELS)
-        self.version = (self.version + 1) % 5
-        return self.folder / str(model), content(model, self.version)
+    @contextlib.contextmanager
+    def changing(self, models, damage=False):
+        """Gives the path and the next content of one of the first `models`."""
+        model = self.rng.randrange(models)
+        state = self.books.files[model]
+        state.steps += 1
+        yield self.folder / str(model), content(model, state.version + 1)
+        state.version += not damage
+        state.damaged = damage
+        state.steps += 1
 
     def kill_worker(self):
+        """Only once it has finished another round, since a kill would hide a hang."""
         slot = self.rng.randrange(len(self.workers))
-        self.workers[slot].kill()
-        self.workers[slot].join()
-        assert self.workers[slot].exitcode == -signal.SIGKILL
-        self.workers[slot] = self.start_worker(slot)
+        self.doomed.setdefault(slot, self.books.tallies[slot].rounds)
+
+    def kill_the_doomed(self):
+        for slot, rounds in list(self.doomed.items()):
+            if self.books.tallies[slot].rounds > rounds:
+                del self.doomed[slot]
+                self.workers[slot].kill()
+                self.workers[slot].join()
+                assert self.workers[slot].exitcode == -signal.SIGKILL, "a worker failed"
+                self.workers[slot] = self.start_worker(slot)
+                self.injected["kill_worker"] += 1
 
     def pause(self, pid):
         os.kill(pid, signal.SIGSTOP)
@@ -132,21 +98,25 @@ class Chaos:
         assert old.process.wait(60) == 0
 
     def replace_file(self):
-        path, data = self.next_version()
-        (self.folder / "new").write_bytes(data)
-        (self.folder / "new").replace(path)
+        with self.changing(MODELS) as (path, data):
+            (self.folder / "new").write_bytes(data)
+            (self.folder / "new").replace(path)
 
     def rewrite_file(self):
-        path, data = self.next_version()
-        with open(path, "r+b" if path.exists() else "wb", buffering=0) as file:
+        with (
+            self.changing(REWRITTEN_MODELS) as (path, data),
+            open(path, "r+b" if path.exists() else "wb", buffering=0) as file,
+        ):
             file.write(data)
 
     def truncate_file(self):
-        with contextlib.suppress(FileNotFoundError):
-            os.truncate(self.next_version()[0], self.rng.randrange(8 * MIB))
+        with self.changing(REWRITTEN_MODELS, damage=True) as (path, _):
+            if path.exists():
+                os.truncate(path, self.rng.randrange(8 * MIB))
 
     def delete_file(self):
-        self.next_version()[0].unlink(missing_ok=True)
+        with self.changing(MODELS, damage=True) as (path, _):
+            path.unlink(missing_ok=True)
 
     def segments(self):
         """The bytes that the kernel has allocated for each of the daemon's segments."""
@@ -160,7 +130,10 @@ class Chaos:
 
     def check_all_is_well(self):
         assert self.daemon.process.poll() is None, "the daemon crashed"
-        assert all(worker.is_alive() for worker in self.workers), "a worker failed"
+        assert not self.books.failed.value, "a worker failed"
+        assert all(worker.is_alive() for worker in self.workers), "a worker died"
+        oldest = min(tally.last_round_at for tally in self.books.tallies)
+        assert time.monotonic() - oldest < LONGEST_ROUND, "a worker hangs"
         # What two looks both find existed all at once, between them.
         first, second = self.segments(), self.segments()
         assert sum(first[inode] for inode in first.keys() & second.keys()) <= BUDGET
@@ -169,31 +142,61 @@ class Chaos:
         self.daemon.stats()
         process = psutil.Process(self.daemon.pid)
         maps = Path(f"/proc/{self.daemon.pid}/maps").read_text()
-        return process.num_fds(), process.num_threads(), maps.count("memfd:")
+        return {
+            "descriptors": process.num_fds(),
+            "threads": process.num_threads(),
+            "mappings": maps.count("\n"),
+            "memfd mappings": maps.count("memfd:"),
+        }
+
+    def run(self, faults, seconds):
+        end = time.monotonic() + seconds
+        while time.monotonic() < end:
+            (fault,) = self.rng.choices(list(faults), list(faults.values()))
+            getattr(self, fault)()
+            self.injected[fault] += fault != "kill_worker"
+            time.sleep(0.05)
+            self.check_all_is_well()
+            self.kill_the_doomed()
 
     def finish(self):
-        self.stop.value = 1
+        """Returns what the daemon has beyond its baseline."""
+        self.books.stop.value = True
         for worker in self.workers:
-            worker.join(60)
-            assert worker.exitcode == 0, "a worker hung or failed"
+            wait_until(lambda worker=worker: not worker.is_alive(), LONGEST_ROUND)
+            assert worker.exitcode == 0, "a worker failed"
+        excess = {}
 
         def back_at_baseline():
             for row in self.daemon.ps():
                 self.daemon.ctl("evict", row["id"])
-            descriptors, threads, mappings = self.resources()
-            # gRPC keeps a few threads once it has needed them; a look may count its own connection.
-            slack = (descriptors - self.baseline[0], threads - self.baseline[1])
-            return slack[0] <= 2 and slack[1] <= 4 and mappings == 0 and not self.segments()
+            excess.update({kind: n - self.baseline[kind] for kind, n in self.resources().items()})
+            return all(excess[kind] <= SLACK[kind] for kind in SLACK) and not self.segments()
 
-        wait_until(back_at_baseline)
+        with contextlib.suppress(AssertionError):
+            wait_until(back_at_baseline, 60)
+        assert back_at_baseline(), f"the daemon kept {excess} and the segments {self.segments()}"
+        assert not self.books.failed.value, "a forked child failed"
+        return excess
+
+    def report(self):
+        tallies = self.books.tallies
+        totals = ("rounds", "forks", "bytes_checked")
+        return {
+            "faults": self.injected,
+            **{name: sum(getattr(tally, name) for tally in tallies) for name in totals},
+            "errors": {
+                kind.__name__: sum(tally.errors[index] for tally in tallies)
+                for index, kind in enumerate(ERRORS)
+            },
+        }
 
 
+RESTARTS = {"kill_daemon": 1, "take_over": 1}
 FAULTS = {
     "kill_worker": 8,
     "stop_worker": 3,
     "stop_daemon": 1,
-    "kill_daemon": 1,
-    "take_over": 1,
     "replace_file": 5,
     "rewrite_file": 5,
     "truncate_file": 1,
@@ -207,21 +210,15 @@ def main():
     parser.add_argument("--workers", type=int, default=64)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    injected = collections.Counter()
     with tempfile.TemporaryDirectory(prefix="weightd-") as folder:
         chaos = Chaos(Path(folder), options.workers, options.seed)
         try:
-            end = time.monotonic() + options.seconds
-            while time.monotonic() < end:
-                (fault,) = chaos.rng.choices(list(FAULTS), list(FAULTS.values()))
-                getattr(chaos, fault)()
-                injected[fault] += 1
-                time.sleep(0.05)
-                chaos.check_all_is_well()
-            chaos.finish()
+            chaos.run(FAULTS | RESTARTS, options.seconds * 2 / 3)
+            chaos.run(FAULTS, options.seconds / 3)
+            excess = chaos.finish()
         finally:
             chaos.daemon.kill()
-    print(json.dumps({"faults": injected, "bytes_checked": sum(chaos.checked)}))
+    print(json.dumps({**chaos.report(), "beyond_baseline": excess}))
 
 
 if __name__ == "__main__":

@@ -9,3 +9,4 @@ def test_a_short_run_of_chaos():
     result = json.loads(subprocess.check_output(command))
     assert result["bytes_checked"] > 0
     assert result["faults"]["kill_worker"] > 0
+    assert sum(result["errors"].values()) < result["rounds"]
