@@ -23,8 +23,8 @@ int CopyInParallel(const std::byte* source, size_t size, bool shared) {
   const uint64_t length = AlignUp(size, kHugePageBytes);
   std::byte* const target = ReserveAddresses(length, 0);
   if (target == nullptr || ::mprotect(target, length, PROT_READ | PROT_WRITE) != 0) return 1;
+  const UniqueFd file(::memfd_create("copy", 0));
   if (shared) {
-    const UniqueFd file(::memfd_create("copy", 0));
     if (::ftruncate(file.get(), length) != 0 ||
         ::mmap(target, length, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file.get(), 0) ==
             MAP_FAILED) {
@@ -38,8 +38,9 @@ int CopyInParallel(const std::byte* source, size_t size, bool shared) {
                      [&](size_t run) {
                        const uint64_t end = std::min(size, (run + 1) * kRun);
                        for (uint64_t at = run * kRun; at < end; at += kHugePageBytes) {
-                         target[at] = std::byte{0};
-                         if (shared) ::madvise(target + at, kHugePageBytes, MADV_COLLAPSE);
+                         if (shared && ::fallocate(file.get(), 0, at, 1) == 0) {
+                           ::madvise(target + at, kHugePageBytes, MADV_COLLAPSE);
+                         }
                          std::memcpy(target + at, source + at, std::min(kHugePageBytes, end - at));
                        }
                        return OkStatus();
@@ -52,8 +53,8 @@ int ReadDirect(const char* path, size_t threads) {
   if (!file.valid()) return 1;
   const uint64_t size = ::lseek(file.get(), 0, SEEK_END);
   return ParallelFor(AlignUp(size, Scratch::kBytes) / Scratch::kBytes, threads,
-                     [&](size_t chunk) {
-                       const Scratch buffer;
+                     [&](size_t chunk) -> Status {
+                       WEIGHTD_ASSIGN_OR_RETURN(const Scratch buffer, Scratch::Borrow());
                        const ssize_t count = ::pread(file.get(), buffer.bytes().data(),
                                                      Scratch::kBytes, chunk * Scratch::kBytes);
                        return count > 0 ? OkStatus() : SystemError("the read failed");

@@ -95,7 +95,7 @@ Status ReadPiece(Piece piece, const StorageReader& storages, std::byte* out) {
                      out + half * piece.target_strides[widest] * target_size);
   }
 
-  const Scratch scratch;
+  WEIGHTD_ASSIGN_OR_RETURN(const Scratch scratch, Scratch::Borrow());
   WEIGHTD_RETURN_IF_ERROR(ReadRuns(piece, gather, storages, scratch.bytes()));
   const std::byte* elements = scratch.bytes().data();
   if (piece.source_dtype != piece.target_dtype) {

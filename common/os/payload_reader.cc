@@ -80,8 +80,8 @@ bool PayloadReader::ReadDirect(uint64_t offset, uint64_t length,
   // whoever passed the descriptor. This is the same inode under a description of its own.
   const UniqueFd direct(::open(fmt::format("/proc/self/fd/{}", file_->descriptor()).c_str(),
                                O_RDONLY | O_DIRECT | O_CLOEXEC));
-  if (!direct.valid()) return false;
-  const Scratch scratch;
+  const StatusOr<Scratch> scratch = Scratch::Borrow();
+  if (!direct.valid() || !scratch.ok()) return false;
   const uint64_t end = offset + length;
   MutableBytes arrived;
   for (MutableBytes part : parts) {
@@ -90,9 +90,9 @@ bool PayloadReader::ReadDirect(uint64_t offset, uint64_t length,
         const uint64_t start = AlignDown(offset, kDirectAlignment);
         const uint64_t wanted = std::min(AlignUp(end, kDirectAlignment) - start, Scratch::kBytes);
         const ssize_t count = TEMP_FAILURE_RETRY(
-            ::pread(direct.get(), scratch.bytes().data(), wanted, static_cast<off_t>(start)));
+            ::pread(direct.get(), scratch->bytes().data(), wanted, static_cast<off_t>(start)));
         if (count <= static_cast<ssize_t>(offset - start)) return false;
-        arrived = scratch.bytes().first(count).subspan(offset - start);
+        arrived = scratch->bytes().first(count).subspan(offset - start);
       }
       const size_t count = std::min(part.size(), arrived.size());
       std::memcpy(part.data(), arrived.data(), count);

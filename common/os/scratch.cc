@@ -4,7 +4,7 @@
 
 #include <array>
 #include <atomic>
-#include <new>
+#include <cerrno>
 
 #include "common/os/mapping.h"
 
@@ -16,23 +16,25 @@ std::array<std::atomic<std::byte*>, 64> idle_buffers;
 
 }  // namespace
 
-Scratch::Scratch() {
+StatusOr<Scratch> Scratch::Borrow() {
   for (std::atomic<std::byte*>& slot : idle_buffers) {
-    data_ = slot.exchange(nullptr);
-    if (data_ != nullptr) return;
+    if (std::byte* const idle = slot.exchange(nullptr)) return Scratch(idle);
   }
-  data_ = ReserveAddresses(kBytes, 0);
-  if (data_ == nullptr || ::mprotect(data_, kBytes, PROT_READ | PROT_WRITE) != 0) {
-    throw std::bad_alloc();
+  std::byte* const data = ReserveAddresses(kBytes, 0);
+  if (data == nullptr || ::mprotect(data, kBytes, PROT_READ | PROT_WRITE) != 0) {
+    const Status failure = ErrnoError(errno, "mapping a buffer");
+    if (data != nullptr) ::munmap(data, kBytes);
+    return failure;
   }
-  ::madvise(data_, kBytes, MADV_HUGEPAGE);
+  ::madvise(data, kBytes, MADV_HUGEPAGE);
+  return Scratch(data);
 }
 
-Scratch::~Scratch() {
+void Scratch::GiveBack(std::byte* data) {
   for (std::atomic<std::byte*>& slot : idle_buffers) {
-    if (std::byte* none = nullptr; slot.compare_exchange_strong(none, data_)) return;
+    if (std::byte* none = nullptr; slot.compare_exchange_strong(none, data)) return;
   }
-  ::munmap(data_, kBytes);
+  ::munmap(data, kBytes);
 }
 
 void Scratch::Trim() {

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 
 #include "common/base/bytes.h"
+#include "common/base/status.h"
 
 namespace weightd {
 
@@ -13,18 +15,18 @@ class Scratch {
  public:
   static constexpr uint64_t kBytes = 4 * kMiB;
 
-  Scratch();
-  ~Scratch();
-  Scratch(const Scratch&) = delete;
-  Scratch& operator=(const Scratch&) = delete;
+  static StatusOr<Scratch> Borrow();
 
-  MutableBytes bytes() const { return {data_, kBytes}; }
+  MutableBytes bytes() const { return {data_.get(), kBytes}; }
 
   // Gives the idle buffers back to the system.
   static void Trim();
 
  private:
-  std::byte* data_ = nullptr;
+  explicit Scratch(std::byte* data) : data_(data, GiveBack) {}
+  static void GiveBack(std::byte* data);
+
+  std::unique_ptr<std::byte, void (*)(std::byte*)> data_;
 };
 
 }  // namespace weightd

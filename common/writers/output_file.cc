@@ -69,9 +69,9 @@ Status OutputFile::WriteChunks(const Content& content, uint64_t length,
   const Bytes pending = std::as_bytes(std::span(pending_));
   const std::thread::id caller = std::this_thread::get_id();
   std::atomic<uint64_t> done = 0;
-  const auto write_chunk = [&](size_t index) {
+  const auto write_chunk = [&](size_t index) -> Status {
     const uint64_t start = index * kChunkBytes;
-    const Scratch scratch;
+    WEIGHTD_ASSIGN_OR_RETURN(const Scratch scratch, Scratch::Borrow());
     const MutableBytes chunk = scratch.bytes().first(std::min(kChunkBytes, length - start));
     const Bytes head = pending.subspan(std::min(start, pending.size()));
     const uint64_t copied = std::min(head.size(), chunk.size());

@@ -21,8 +21,8 @@ bool IsSideFile(const std::string& name) {
 
 StatusOr<bool> Holds(const File& file, const Content& content) {
   if (file.size() != content.size) return false;
-  const Scratch ours;
-  const Scratch theirs;
+  WEIGHTD_ASSIGN_OR_RETURN(const Scratch ours, Scratch::Borrow());
+  WEIGHTD_ASSIGN_OR_RETURN(const Scratch theirs, Scratch::Borrow());
   for (uint64_t offset = 0; offset < content.size; offset += Scratch::kBytes) {
     const uint64_t length = std::min(Scratch::kBytes, content.size - offset);
     WEIGHTD_RETURN_IF_ERROR(content.read(offset, ours.bytes().first(length)));

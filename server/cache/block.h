@@ -6,6 +6,7 @@
 #include <deque>
 #include <list>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "absl/container/flat_hash_map.h"
@@ -45,7 +46,8 @@ struct Block {
   Status error;
   std::shared_ptr<Block> twin;
 
-  std::deque<SegmentId> ids;  // Every segment known to have these bytes.
+  std::deque<SegmentId> ids;              // Every segment known to have these bytes.
+  std::optional<SegmentId> abandoned_id;  // What it was to be, until its load has stopped.
   uint64_t fingerprint = 0;
   absl::flat_hash_map<std::shared_ptr<const Holder>, uint32_t> lease_counts;
   uint32_t sessions = 0;  // The holders of that kind.

@@ -111,6 +111,7 @@ StatusOr<Cache::Admission> Cache::Admit(std::span<const SourcePtr> sources,
 
 StatusOr<Cache::Need> Cache::WaitForRoom(std::span<const SourcePtr> sources, const Lane& lane,
                                          KeepWaiting keep_waiting) {
+  WEIGHTD_RETURN_IF_ERROR(WaitForStoppingLoads(sources, keep_waiting));
   WEIGHTD_RETURN_IF_ERROR(ShareResidentTwins(sources, lane, keep_waiting));
   const Clock::time_point deadline = Clock::now() + options_.lease_wait;
   Need need;
@@ -124,9 +125,7 @@ StatusOr<Cache::Need> Cache::WaitForRoom(std::span<const SourcePtr> sources, con
   const auto decided = [&]() WEIGHTD_LOCKED {
     if (fits() || need.total_bytes > options_.budget) return true;
     // Prefetches give way to a request that someone waits for, and it waits for them to stop.
-    const std::vector<Block*> stopping = ledger_.AbandonUnleasedLoads();
-    for (const Block* block : stopping) pool_.Promote(block->load->lane());
-    return Clock::now() >= (stopping.empty() ? deadline : deadline + kLongestStop);
+    return Clock::now() >= (ledger_.AbandonUnleasedLoads() ? deadline + kLongestStop : deadline);
   };
   ++waiting_for_room_;
   Status status =
@@ -166,6 +165,14 @@ Status Cache::Await(std::span<Lease> leases, KeepWaiting keep_waiting) {
   return error;
 }
 
+bool Cache::HasAny(std::span<const SegmentId> ids, uint64_t domain) const {
+  MutexLock lock(mutex_);
+  return std::ranges::any_of(ids, [&](SegmentId id) WEIGHTD_LOCKED {
+    id.domain = domain;
+    return ledger_.Find(id) != nullptr;
+  });
+}
+
 std::optional<Lease> Cache::TryAcquire(const SegmentId& id, std::shared_ptr<const Holder> holder) {
   MutexLock lock(mutex_);
   const BlockPtr block = ledger_.Find(id);
@@ -181,7 +188,10 @@ void Cache::Prefetch(const SourcePtr& source, const std::stop_token& stop) {
   const uint64_t footprint = backend_->Footprint(source->facts().nbytes);
   const auto wanted = [&](Progress) { return !stop.stop_requested(); };
   MutexLock lock(mutex_);
-  if (footprint > options_.budget || !ShareResidentTwins({&source, 1}, lane, wanted).ok()) return;
+  if (footprint > options_.budget || !WaitForStoppingLoads({&source, 1}, wanted).ok() ||
+      !ShareResidentTwins({&source, 1}, lane, wanted).ok()) {
+    return;
+  }
   BlockPtr block;
   const auto present_or_room = [&]() WEIGHTD_LOCKED {
     block = ledger_.Find(source->facts().id);

@@ -96,6 +96,7 @@ class Cache {
   // Frees at once those of the segments that are not held, and returns the bytes freed.
   uint64_t Evict(std::span<const SegmentId> ids);
 
+  bool HasAny(std::span<const SegmentId> ids, uint64_t domain) const;
   Usage UsageOf(std::span<const SegmentId> ids) const;
   Stats stats() const;
   const prometheus::Histogram& attach_seconds() const { return attach_seconds_; }
@@ -140,6 +141,8 @@ class Cache {
                    KeepWaiting keep_waiting) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   // Loading, and sharing equal content: cache_loading.cc.
+  Status WaitForStoppingLoads(std::span<const SourcePtr> sources, KeepWaiting keep_waiting)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Status ShareResidentTwins(std::span<const SourcePtr> sources, const Lane& lane,
                             KeepWaiting keep_waiting) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Probe(const SegmentSource& source);

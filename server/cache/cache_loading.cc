@@ -16,6 +16,18 @@ bool Equal(uint64_t nbytes, ContentReader sample, ContentReader read, const Segm
 
 }  // namespace
 
+// Otherwise each retry on a dead mount would strand more threads and more of the budget.
+Status Cache::WaitForStoppingLoads(std::span<const SourcePtr> sources, KeepWaiting keep_waiting) {
+  return WaitUntil(
+      [&]() WEIGHTD_LOCKED {
+        while (!sources.empty() && !ledger_.IsStopping(sources.front()->facts().id)) {
+          sources = sources.subspan(1);
+        }
+        return sources.empty();
+      },
+      [] { return Progress{}; }, keep_waiting);
+}
+
 Status Cache::ShareResidentTwins(std::span<const SourcePtr> sources, const Lane& lane,
                                  KeepWaiting keep_waiting) {
   std::vector<const SegmentId*> pending;
@@ -76,12 +88,11 @@ Cache::BlockPtr Cache::HoldTwin(uint64_t domain, uint64_t nbytes, uint64_t finge
 
 Cache::BlockPtr Cache::StartLoad(const SourcePtr& source, const Lane& lane) {
   const uint64_t footprint = backend_->Footprint(source->facts().nbytes);
-  const auto load = std::make_shared<Load>(source, footprint, lane);
+  const auto load = std::make_shared<Load>(source, footprint, pool_, lane);
   BlockPtr block = ledger_.Insert(source->facts(), footprint, load);
   ++counts_.misses;
-  load->Start(
-      pool_, [this, block] { return Allocate(*block); },
-      [this, block](auto memory) { FinishLoad(*block, std::move(memory)); });
+  load->Start([this, block] { return Allocate(*block); },
+              [this, block](auto memory) { FinishLoad(*block, std::move(memory)); });
   return block;
 }
 

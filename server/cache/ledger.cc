@@ -111,14 +111,14 @@ void Ledger::SetAwaited(Block& block, bool awaited) {
   Reclassify(block);
 }
 
-std::vector<Block*> Ledger::AbandonUnleasedLoads() {
-  std::vector<Block*> abandoned;
+bool Ledger::AbandonUnleasedLoads() {
+  bool any = false;
   for (Block* block : loading_) {
     if (!block->lease_counts.empty()) continue;
     SetAwaited(*block, false);
-    abandoned.push_back(block);
+    any = true;
   }
-  return abandoned;
+  return any;
 }
 
 Block* Ledger::Victim(Priority priority) {
@@ -154,9 +154,11 @@ uint64_t Ledger::total_bytes() const {
 
 void Ledger::Reclassify(Block& block) {
   const bool leased = !block.lease_counts.empty();
-  if (block.load != nullptr && !leased && !block.awaited) {
+  if (block.load != nullptr && !leased && !block.awaited && !block.ids.empty()) {
     // Whoever asks next starts afresh. The memory stays counted until the load has let go of it.
     block.load->Abandon();
+    block.abandoned_id = block.ids.front();
+    stopping_.insert(*block.abandoned_id);
     ForgetIds(block);
   }
   const Block::Standing before = block.standing;
@@ -182,6 +184,7 @@ void Ledger::Move(Block& block, Block::Standing standing) {
 void Ledger::EndLoad(Block& block) {
   block.load.reset();
   loading_.erase(&block);
+  if (const auto id = std::exchange(block.abandoned_id, {})) stopping_.erase(*id);
   loading_bytes_ -= block.footprint;
 }
 

@@ -26,6 +26,9 @@ class Ledger {
 
   BlockPtr Find(const SegmentId& id) const;
 
+  // Whether an abandoned load of the segment still has a read in flight.
+  bool IsStopping(const SegmentId& id) const { return stopping_.contains(id); }
+
   // Whether a resident block has this size, and so could have this content.
   bool HasSize(const SegmentSource::Facts& facts) const;
   // The latest few resident blocks with this fingerprint.
@@ -44,8 +47,8 @@ class Ledger {
   void AddLease(Block& block, const std::shared_ptr<const Holder>& holder, uint32_t count = 1);
   void RemoveLease(Block& block, const std::shared_ptr<const Holder>& holder);
   void SetAwaited(Block& block, bool awaited);
-  // Stops the loads that at most a prefetch wants, and returns their blocks.
-  std::vector<Block*> AbandonUnleasedLoads();
+  // Stops the loads that at most a prefetch wants, and tells whether any has yet to end.
+  bool AbandonUnleasedLoads();
 
   // The block to evict next, or null. Only a request that someone waits for takes awaited blocks.
   Block* Victim(Priority priority);
@@ -78,6 +81,7 @@ class Ledger {
   std::list<Block*> idle_;     // Oldest first.
   std::list<Block*> awaited_;  // Oldest first.
   absl::flat_hash_set<Block*> loading_;
+  absl::flat_hash_set<SegmentId> stopping_;
   std::array<uint64_t, 3> bytes_{};
   uint64_t loading_bytes_ = 0;
   uint64_t shared_bytes_ = 0;

@@ -122,11 +122,11 @@ void Checkpoint::WarmPageCache(const FileRange& range) const {
       AlignUp(range.length, Scratch::kBytes) / Scratch::kBytes,
       [range, open = std::weak_ptr(parts_.storages)](size_t chunk) {
         const auto storages = open.lock();
-        if (storages == nullptr) return;
+        const StatusOr<Scratch> scratch = Scratch::Borrow();
+        if (storages == nullptr || !scratch.ok()) return;
         const uint64_t done = chunk * Scratch::kBytes;
-        const Scratch scratch;
         const MutableBytes bytes =
-            scratch.bytes().first(std::min(Scratch::kBytes, range.length - done));
+            scratch->bytes().first(std::min(Scratch::kBytes, range.length - done));
         // The client meets any error when it maps the range.
         storages->source(range.source).file().ReadAt(range.offset + done, bytes).IgnoreError();
       });

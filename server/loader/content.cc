@@ -40,7 +40,7 @@ StatusOr<bool> SamplesMatch(uint64_t nbytes, ContentReader first, ContentReader 
 
 StatusOr<bool> ContentMatches(uint64_t nbytes, ContentReader first, ContentReader second) {
   constexpr uint64_t kStep = Scratch::kBytes / 2;
-  const Scratch scratch;
+  WEIGHTD_ASSIGN_OR_RETURN(const Scratch scratch, Scratch::Borrow());
   for (uint64_t offset = 0; offset < nbytes; offset += kStep) {
     const uint64_t length = std::min(kStep, nbytes - offset);
     const MutableBytes left = scratch.bytes().first(length);

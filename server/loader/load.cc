@@ -6,24 +6,30 @@ namespace weightd {
 
 constexpr uint64_t kChunkBytes = SegmentBuilder::kChunkBytes;
 
-Load::Load(std::shared_ptr<const SegmentSource> source, uint64_t footprint,
+Load::Load(std::shared_ptr<const SegmentSource> source, uint64_t footprint, ReadPool& pool,
            std::shared_ptr<ReadPool::Lane> lane)
     : source_(std::move(source)),
       footprint_(footprint),
+      pool_(pool),
       lane_(std::move(lane)),
       error_(InterruptedError("nobody needs the segment any more")) {}
 
-void Load::Start(ReadPool& pool, Allocate allocate, Done done) {
+void Load::Start(Allocate allocate, Done done) {
   chunks_left_ = AlignUp(footprint_, kChunkBytes) / kChunkBytes;
-  pool.Submit(lane_, chunks_left_,
-              [self = shared_from_this(), allocate = std::move(allocate),
-               done = std::move(done)](size_t index) {
-                if (!self->stopped_) {
-                  const Status status = self->FillChunk(index, allocate);
-                  if (!status.ok() && !self->stopped_.exchange(true)) self->error_ = status;
-                }
-                if (--self->chunks_left_ == 0) done(self->Finish());
-              });
+  job_ = pool_.Submit(lane_, chunks_left_,
+                      [self = shared_from_this(), allocate = std::move(allocate),
+                       done = std::move(done)](size_t index) {
+                        if (!self->stopped_) {
+                          const Status status = self->FillChunk(index, allocate);
+                          if (!status.ok() && !self->stopped_.exchange(true)) self->error_ = status;
+                        }
+                        if (--self->chunks_left_ == 0) done(self->Finish());
+                      });
+}
+
+void Load::Abandon() {
+  stopped_ = true;
+  pool_.Detach(lane_, job_);
 }
 
 Status Load::FillChunk(size_t index, const Allocate& allocate) {

@@ -17,15 +17,15 @@ class Load : public std::enable_shared_from_this<Load> {
   using Allocate = std::function<StatusOr<std::unique_ptr<SegmentBuilder>>()>;
   using Done = std::function<void(StatusOr<std::unique_ptr<SegmentMemory>>)>;
 
-  Load(std::shared_ptr<const SegmentSource> source, uint64_t footprint,
+  Load(std::shared_ptr<const SegmentSource> source, uint64_t footprint, ReadPool& pool,
        std::shared_ptr<ReadPool::Lane> lane);
 
   // Both functions are called at most once, on a pool thread, and `done` always is. After a failure
   // the memory has been freed by then.
-  void Start(ReadPool& pool, Allocate allocate, Done done);
+  void Start(Allocate allocate, Done done);
 
   // Skips the chunks that have not begun. The load then ends with InterruptedError.
-  void Abandon() { stopped_ = true; }
+  void Abandon();
 
   ReadPool::Lane& lane() const { return *lane_; }
   uint64_t filled_bytes() const { return filled_bytes_; }
@@ -36,7 +36,9 @@ class Load : public std::enable_shared_from_this<Load> {
 
   std::shared_ptr<const SegmentSource> source_;  // Dropped at the end, with its descriptors.
   const uint64_t footprint_;
+  ReadPool& pool_;
   const std::shared_ptr<ReadPool::Lane> lane_;
+  std::atomic<ReadPool::JobId> job_ = 0;
   std::once_flag allocated_;
   StatusOr<std::unique_ptr<SegmentBuilder>> builder_;
   std::atomic<size_t> chunks_left_ = 0;

@@ -18,10 +18,23 @@ ReadPool::~ReadPool() {
   while (threads_ != 0) has_work_.wait(mutex_);
 }
 
-void ReadPool::Submit(const std::shared_ptr<Lane>& lane, size_t count, Task task) {
+ReadPool::JobId ReadPool::Submit(const std::shared_ptr<Lane>& lane, size_t count, Task task) {
   MutexLock lock(mutex_);
   if (lane->jobs_.empty()) lanes_.push_back(lane);
-  lane->jobs_.push_back({.task = std::make_shared<const Task>(std::move(task)), .count = count});
+  lane->jobs_.push_back(
+      {.id = ++last_job_, .task = std::make_shared<const Task>(std::move(task)), .count = count});
+  Staff();
+  return last_job_;
+}
+
+void ReadPool::Detach(const std::shared_ptr<Lane>& lane, JobId job) {
+  MutexLock lock(mutex_);
+  const auto found = std::ranges::lower_bound(lane->jobs_, job, {}, &Lane::Job::id);
+  if (found == lane->jobs_.end() || found->id != job) return;
+  lanes_.push_back(std::make_shared<Lane>(Priority::kForeground));
+  lanes_.back()->jobs_.push_back(std::move(*found));
+  lane->jobs_.erase(found);
+  if (lane->jobs_.empty()) std::erase(lanes_, lane);
   Staff();
 }
 

@@ -17,6 +17,7 @@ enum class Priority { kForeground, kBackground };
 class ReadPool {
  public:
   using Task = std::function<void(size_t index)>;
+  using JobId = uint64_t;
 
   // Belongs to the pool's mutex.
   class Lane {
@@ -26,13 +27,14 @@ class ReadPool {
    private:
     friend class ReadPool;
     struct Job {
+      JobId id = 0;
       std::shared_ptr<const Task> task;
       size_t next = 0;
       size_t count = 0;
     };
 
     Priority priority_;
-    std::deque<Job> jobs_;
+    std::deque<Job> jobs_;  // By id.
     size_t running_ = 0;
   };
 
@@ -42,7 +44,10 @@ class ReadPool {
   ~ReadPool();
 
   // Runs task(0) to task(count - 1), after the lane's earlier tasks have started.
-  void Submit(const std::shared_ptr<Lane>& lane, size_t count, Task task);
+  JobId Submit(const std::shared_ptr<Lane>& lane, size_t count, Task task);
+
+  // Moves a job's remaining tasks to a lane of their own, out from behind reads that may hang.
+  void Detach(const std::shared_ptr<Lane>& lane, JobId job);
 
   // Someone now waits for this lane's work.
   void Promote(Lane& lane);
@@ -57,6 +62,7 @@ class ReadPool {
   Mutex mutex_;
   std::condition_variable_any has_work_;
   std::deque<std::shared_ptr<Lane>> lanes_ ABSL_GUARDED_BY(mutex_);  // Those with jobs, in turn.
+  JobId last_job_ ABSL_GUARDED_BY(mutex_) = 0;
   size_t running_ ABSL_GUARDED_BY(mutex_) = 0;
   size_t running_background_ ABSL_GUARDED_BY(mutex_) = 0;
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;

@@ -1,5 +1,6 @@
 #include "server/memory/host_memory.h"
 
+#include <fcntl.h>
 #include <linux/mman.h>
 #include <sys/mman.h>
 
@@ -42,8 +43,9 @@ class HostBuilder final : public SegmentBuilder {
     const MutableBytes chunk = mapping_->bytes().subspan(offset, length);
     // MADV_COLLAPSE gives a huge page even with shmem_enabled=never. It needs one page to start
     // from, and copies whatever is there, so it comes before the data.
-    chunk.front() = std::byte{0};
+    WEIGHTD_RETURN_IF_ERROR(Commit(offset, 1));
     if (length < kHugePageBytes || ::madvise(chunk.data(), length, MADV_COLLAPSE) != 0) {
+      WEIGHTD_RETURN_IF_ERROR(Commit(offset, length));
       ::madvise(chunk.data(), length, MADV_POPULATE_WRITE);
     }
     return produce(chunk);
@@ -56,6 +58,15 @@ class HostBuilder final : public SegmentBuilder {
   }
 
  private:
+  // A store through the mapping would answer a lack of memory with SIGBUS, and would build a page
+  // table that a collapse must then tear down on every processor.
+  Status Commit(uint64_t offset, uint64_t length) const {
+    const int result = TEMP_FAILURE_RETRY(
+        ::fallocate(fd_.get(), 0, static_cast<off_t>(offset), static_cast<off_t>(length)));
+    return result == 0 ? OkStatus()
+                       : ErrnoError(errno == ENOSPC ? ENOMEM : errno, "filling shared memory");
+  }
+
   UniqueFd fd_;
   std::optional<Mapping> mapping_;
 };

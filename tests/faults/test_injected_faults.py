@@ -2,6 +2,7 @@
 
 import contextlib
 import resource
+import shutil
 import socket
 
 import pytest
@@ -20,10 +21,10 @@ def load(path):
 class Site:
     """A daemon with the shim, and a resident, a healthy and a faulty checkpoint."""
 
-    def __init__(self, start_daemon, folder):
+    def __init__(self, start_daemon, folder, *flags):
         self.folder = folder
         self.environment = {"LD_PRELOAD": SHIM, "FAULTS": str(folder)}
-        self.daemon = start_daemon(env=self.environment)
+        self.daemon = start_daemon(*flags, env=self.environment)
         self.states = {
             name: save_random(folder / name, 6, 2 * MIB + 4 * seed, seed)
             for seed, name in enumerate(["resident", "healthy", "faulty"])
@@ -50,6 +51,8 @@ def site(start_daemon, tmp_path_factory):
     [
         ("read-error", weightd.SystemCallError, "faulty.*Input/output error"),
         ("mmap", weightd.SystemCallError, "mapping"),
+        ("anonymous-mmap", weightd.SystemCallError, "mapping"),
+        ("no-pages", weightd.OutOfMemoryError, "shared memory"),
         ("memfd", weightd.OutOfMemoryError, "shared memory"),
     ],
 )
@@ -91,6 +94,42 @@ def test_a_read_that_hangs_holds_up_only_its_own_requests(site, start_worker):
         site.check("resident")
         site.check("healthy")
     assert patient.hear() == 6
+
+
+def test_a_hung_load_strands_only_the_segments_that_it_is_reading(
+    start_daemon, start_worker, tmp_path_factory
+):
+    site = Site(start_daemon, tmp_path_factory.mktemp("site"), "--host-budget", 160 * MIB)
+    save_random(site.folder / "large-faulty", 36, 4 * MIB)
+    expected = save_random(site.folder / "large", 32, 2 * MIB + 4)
+    code = "say(); weightd.load_file(sys.argv[1], framework='dlpack')"
+    with site.fault("hang"):
+        worker = start_worker(code, site.folder / "large-faulty")
+        wait_until(lambda: weightd.stats()["host_loading_bytes"] >= 144 * MIB)
+        worker.kill()
+        wait_until(lambda: weightd.stats()["host_loading_bytes"] <= 80 * MIB)
+        misses = weightd.stats()["host_misses"]
+        start_worker(code, site.folder / "large-faulty").hear()
+        assert_same(load(site.folder / "large"), expected)
+        # The retry waits for the reads in flight, and starts none of its own.
+        assert weightd.stats()["host_misses"] - misses <= 5
+
+
+def test_a_header_that_hangs_holds_up_only_its_own_requests(site, start_worker):
+    code = "say(); say(len(weightd.load_file(sys.argv[1], framework='dlpack')))"
+    with site.fault("hang-at-header"):
+        worker = start_worker(code, site.folder / "faulty")
+        worker.hear()
+        site.check("resident")
+        site.check("healthy")
+    assert worker.hear() == 6
+
+
+def test_a_comparison_without_a_buffer_leaves_the_daemon_running(site):
+    shutil.copy(site.folder / "resident", site.folder / "copy")
+    with site.fault("anonymous-mmap"), pytest.raises(weightd.SystemCallError, match="mapping"):
+        load(site.folder / "copy")
+    assert_same(load(site.folder / "copy"), site.states["resident"])
 
 
 def test_sigterm_does_not_wait_for_a_read_that_hangs(site, start_worker):

@@ -1,5 +1,6 @@
 // Preloaded into the daemon. A fault is on while a file of its name is in the folder $FAULTS. Reads
-// fail only on files with "faulty" in their path, and only past their first page.
+// fail only on files with "faulty" in their path, and mostly only past their first page.
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
@@ -32,6 +33,7 @@ int Fail(int error) {
 extern "C" {
 
 ssize_t preadv(int fd, const iovec* parts, int count, off_t offset) {
+  while (IsOn("hang-at-header") && IsFaulty(fd)) ::usleep(10'000);
   if (offset + parts->iov_len > 4096 && IsFaulty(fd)) {
     while (IsOn("hang")) ::usleep(10'000);
     if (IsOn("read-error")) return Fail(EIO);
@@ -48,9 +50,14 @@ ssize_t pread(int fd, void* buffer, size_t size, off_t offset) {
 }
 
 void* mmap(void* address, size_t size, int protection, int flags, int fd, off_t offset) noexcept {
-  const bool fails = fd >= 0 && IsOn(IsFaulty(fd) ? "no-file-mmap" : "mmap");
+  const bool fails = IsOn(fd < 0 ? "anonymous-mmap" : (IsFaulty(fd) ? "no-file-mmap" : "mmap"));
   return reinterpret_cast<void*>(
       fails ? Fail(ENODEV) : ::syscall(SYS_mmap, address, size, protection, flags, fd, offset));
+}
+
+int fallocate(int fd, int mode, off_t offset, off_t length) {
+  return IsOn("no-pages") ? Fail(ENOSPC)
+                          : static_cast<int>(::syscall(SYS_fallocate, fd, mode, offset, length));
 }
 
 int memfd_create(const char* name, unsigned flags) noexcept {

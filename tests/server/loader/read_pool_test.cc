@@ -46,6 +46,16 @@ TEST(ReadPool, APromotedPrefetchOvertakesTheOthers) {
             "yyxx");
 }
 
+TEST(ReadPool, ADetachedJobRunsThoughItsLaneHangs) {
+  std::latch detached_ran(3);
+  ReadPool pool(1, 2);
+  const auto lane = NewLane();
+  pool.Submit(lane, 2, [&](size_t) { detached_ran.wait(); });
+  pool.Detach(lane, pool.Submit(lane, 3, [&](size_t) { detached_ran.count_down(); }));
+  detached_ran.wait();
+  EXPECT_TRUE(detached_ran.try_wait());
+}
+
 TEST(ReadPool, ALaneThatHangsLeavesThreadsForTheOthers) {
   std::latch others_ran(2);
   std::atomic<int> finished = 0;
