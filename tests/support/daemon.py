@@ -12,6 +12,7 @@ from pathlib import Path
 
 BIN = Path(sys.executable).parent
 ROOT = Path(__file__).resolve().parents[2]
+PROGRAM = os.environ.get("TEST_DAEMON", BIN / "weightd")  # scripts/sanitize has its own.
 
 
 def wait_until(condition, timeout=20.0):
@@ -27,7 +28,7 @@ class Daemon:
     def __init__(self, socket_path, *flags, env=None, wrapper=(), **popen):
         self.socket = str(socket_path)
         self.log_path = Path(f"{socket_path}.test-log")
-        self._command = [*wrapper, BIN / "weightd", "--socket", self.socket, *map(str, flags)]
+        self._command = [*wrapper, PROGRAM, "--socket", self.socket, *map(str, flags)]
         self._popen = {"env": {**os.environ, **(env or {})}, **popen}
         self.start()
 
