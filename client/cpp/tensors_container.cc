@@ -41,8 +41,13 @@ TensorsContainer& TensorsContainer::operator=(TensorsContainer&&) noexcept = def
 TensorsContainer::~TensorsContainer() = default;
 
 std::vector<std::string> TensorsContainer::names() const {
+  const std::vector<std::string_view> views = name_views();
+  return {views.begin(), views.end()};
+}
+
+std::vector<std::string_view> TensorsContainer::name_views() const {
   MutexLock lock(container_mutex);
-  std::vector<std::string> names;
+  std::vector<std::string_view> names;
   names.reserve(table_->rows().size());
   for (const NameTable::Row& row : table_->rows()) names.emplace_back(row.name);
   return names;

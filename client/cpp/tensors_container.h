@@ -51,7 +51,8 @@ class TensorsContainer {
   ~TensorsContainer();
 
   // These read only the header, and work after close() too.
-  std::vector<std::string> names() const;  // In header order.
+  std::vector<std::string> names() const;            // In header order.
+  std::vector<std::string_view> name_views() const;  // The same, valid as long as the container.
   std::vector<std::string> keys() const { return names(); }
   size_t size() const;
   bool contains(std::string_view name) const;

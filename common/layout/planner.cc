@@ -49,16 +49,17 @@ Recipe StoredRecipe(const ManifestEntry& entry) {
   return recipe;
 }
 
-Plan IdentityPlan(const Manifest& manifest) {
+Plan IdentityPlan(std::vector<ManifestEntry> entries) {
   Plan plan;
-  plan.tensors.reserve(manifest.entries.size());
-  plan.recipes.reserve(manifest.entries.size());
-  for (const ManifestEntry& entry : manifest.entries) {
+  plan.tensors.reserve(entries.size());
+  plan.recipes.reserve(entries.size());
+  for (ManifestEntry& entry : entries) {
     if (entry.alias_of) {
-      plan.tensors.push_back({entry.info, plan.tensors[*entry.alias_of].recipe});
+      plan.tensors.push_back({std::move(entry.info), plan.tensors[*entry.alias_of].recipe});
     } else {
-      plan.tensors.push_back({entry.info, static_cast<uint32_t>(plan.recipes.size())});
       plan.recipes.push_back(StoredRecipe(entry));
+      plan.tensors.push_back(
+          {std::move(entry.info), static_cast<uint32_t>(plan.recipes.size() - 1)});
     }
   }
   return plan;
@@ -118,8 +119,8 @@ StatusOr<Plan> PlanOf(ViewSet set) {
 
 }  // namespace
 
-StatusOr<Plan> MakePlan(const Manifest& manifest, const v1::Layout& layout) {
-  if (layout.ByteSizeLong() == 0) return IdentityPlan(manifest);
+StatusOr<Plan> MakePlan(Manifest manifest, const v1::Layout& layout) {
+  if (layout.ByteSizeLong() == 0) return IdentityPlan(std::move(manifest.entries));
   ViewSet set = StoredViews(manifest);
   WEIGHTD_RETURN_IF_ERROR(ApplyTransforms(layout, set));
   if (layout.has_shard()) {

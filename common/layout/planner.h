@@ -7,6 +7,6 @@
 namespace weightd {
 
 // Applies `layout`, which is not trusted, to a validated manifest. Reads no file.
-StatusOr<Plan> MakePlan(const Manifest& manifest, const v1::Layout& layout);
+StatusOr<Plan> MakePlan(Manifest manifest, const v1::Layout& layout);
 
 }  // namespace weightd

@@ -10,7 +10,7 @@
 namespace weightd {
 
 // A shape, or strides counted in elements. The outermost dimension comes first.
-using Dims = absl::InlinedVector<int64_t, 4>;
+using Dims = absl::InlinedVector<int64_t, 2>;
 
 // The bytes of a dense tensor. Nothing if a dimension is negative, the size overflows, or packed
 // elements do not end on a byte.

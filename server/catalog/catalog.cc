@@ -1,4 +1,4 @@
-// Opening models, and forgetting those that nobody uses.
+// Opening models.
 #include "server/catalog/catalog.h"
 
 #include <algorithm>
@@ -9,7 +9,6 @@
 namespace weightd {
 namespace {
 
-constexpr size_t kUnusedEntriesKept = 4;
 constexpr size_t kMostLabels = 16;
 constexpr size_t kLongestLabel = 4096;
 constexpr uint64_t kSmallestSegmentLimit = 256 * kKiB;
@@ -44,6 +43,11 @@ void Remember(std::vector<std::string>& labels, const std::string& label) {
 
 }  // namespace
 
+Catalog::Catalog(Places& places, Quotas& quotas)
+    : places_(places),
+      quotas_(quotas),
+      sweeper_([this](const std::stop_token& stop) { SweepWhenDue(stop); }) {}
+
 StatusOr<std::shared_ptr<Checkpoint>> Catalog::Open(Sources sources, const v1::OpenRequest& request,
                                                     uid_t user, v1::OpenResponse& response,
                                                     absl::FunctionRef<bool()> keep_waiting) {
@@ -62,7 +66,7 @@ StatusOr<std::shared_ptr<Checkpoint>> Catalog::Open(Sources sources, const v1::O
       .label = (request.label().empty() ? sources.front().file->name() : request.label())
                    .substr(0, kLongestLabel),
       .entry = EntryFor(ModelKey(sources, versions, request, resume.largest_segment())),
-      .ticket = std::move(ticket)};
+      .ticket = Ticket(nullptr, [this, ticket](const void*) { SweepSoon(); })};
   CatalogEntry& entry = *parts.entry;
   MutexLock building(entry.building);
   parts.model = entry.model;
@@ -76,10 +80,13 @@ StatusOr<std::shared_ptr<Checkpoint>> Catalog::Open(Sources sources, const v1::O
   }
   resume.set_manifest_hash(parts.model->manifest_hash);
   response.set_format(parts.model->format);
-  response.set_tensor_count(parts.model->plan.tensors.size());
+  response.set_tensor_count(parts.model->tensor_count);
 
   MutexLock lock(mutex_);
-  entry.model = parts.model;
+  if (std::exchange(entry.model, parts.model) != parts.model) {
+    parsed_since_sweep_ = true;
+    SweepSoon();
+  }
   CatalogEntry::User& state = entry.users[user];
   Remember(state.labels, parts.label);
   parts.storages = state.storages.lock();
@@ -93,42 +100,15 @@ StatusOr<std::shared_ptr<Checkpoint>> Catalog::Open(Sources sources, const v1::O
 }
 
 Catalog::EntryPtr Catalog::EntryFor(const std::string& key) {
-  std::vector<EntryPtr> dropped;  // Freed after the mutex is released.
   MutexLock lock(mutex_);
-  EntryPtr entry = entries_[key];
+  EntryPtr& entry = entries_[key];
   if (entry == nullptr) {
-    entry = entries_[key] = std::make_shared<CatalogEntry>();
+    entry = std::make_shared<CatalogEntry>();
     entry->key = key;
     entry->id = fmt::format("{:08x}", static_cast<uint32_t>(std::hash<std::string>()(key)));
-    if (entries_.size() > sweep_at_) Sweep(dropped);
   }
   entry->last_opened = Clock::now();
   return entry;
-}
-
-void Catalog::Sweep(std::vector<EntryPtr>& dropped) {
-  std::vector<std::pair<Clock::time_point, std::string>> unused;
-  for (const auto& [key, entry] : entries_) {
-    if (!IsInUse(entry)) unused.emplace_back(entry->last_opened, key);
-  }
-  std::ranges::sort(unused, std::greater());
-  for (size_t index = kUnusedEntriesKept; index < unused.size(); ++index) {
-    dropped.push_back(std::move(entries_.extract(unused[index].second).mapped()));
-  }
-  // The next sweep comes late enough that each open pays a constant share.
-  sweep_at_ = entries_.size() + entries_.size() / 4;
-}
-
-bool Catalog::IsInUse(const EntryPtr& entry) {
-  if (entry.use_count() > 1) return true;
-  for (const auto& [user, state] : entry->users) {
-    if (!state.pins.empty()) return true;
-    for (Cache* cache : places_.All()) {
-      const auto ids = SegmentIds(*entry->model, places_.DomainOf(*cache, user));
-      if (cache->UsageOf(ids).resident_bytes != 0) return true;
-    }
-  }
-  return false;
 }
 
 }  // namespace weightd

@@ -4,9 +4,12 @@
 
 #include <sys/types.h>
 
+#include <atomic>
+#include <condition_variable>
 #include <map>
 #include <memory>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -38,7 +41,7 @@ struct CatalogEntry {
 
 class Catalog {
  public:
-  Catalog(Places& places, Quotas& quotas) : places_(places), quotas_(quotas) {}
+  Catalog(Places& places, Quotas& quotas);
 
   // `sources` have been proved readable by `user`.
   StatusOr<std::shared_ptr<Checkpoint>> Open(Sources sources, const v1::OpenRequest& request,
@@ -75,8 +78,12 @@ class Catalog {
   };
 
   static std::shared_ptr<const Holder> PinHolder(const CatalogEntry& entry, uid_t user);
-  void Sweep(std::vector<EntryPtr>& dropped) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Forgetting: catalog_sweep.cc.
+  void SweepSoon();
+  void SweepWhenDue(const std::stop_token& stop);
+  std::vector<EntryPtr> TakeUnused() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   bool IsInUse(const EntryPtr& entry) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
   std::vector<View> VisibleTo(uid_t caller) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   StatusOr<std::vector<View>> Match(const std::string& model, uid_t caller)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -85,7 +92,11 @@ class Catalog {
   Quotas& quotas_;
   Mutex mutex_;
   absl::flat_hash_map<std::string, EntryPtr> entries_ ABSL_GUARDED_BY(mutex_);
-  size_t sweep_at_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::atomic<bool> parsed_since_sweep_ = false;
+  Mutex sweep_mutex_;  // Taken last, since a checkpoint may close under any other.
+  std::condition_variable_any sweep_became_due_;
+  bool sweep_due_ ABSL_GUARDED_BY(sweep_mutex_) = false;
+  std::jthread sweeper_;
 };
 
 }  // namespace weightd

@@ -93,6 +93,7 @@ StatusOr<v1::EvictResponse> Catalog::Evict(const std::string& model, uid_t calle
   }
   v1::EvictResponse response;
   for (const auto& [cache, ids] : targets) EvictSegments(*cache, ids, response);
+  SweepSoon();
   return response;
 }
 

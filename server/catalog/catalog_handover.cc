@@ -12,6 +12,7 @@ std::shared_ptr<const Model> InheritedModel(const v1::HandedModel& handed) {
   model->metadata_json = handed.metadata_json();
   model->pages.assign(handed.pages().begin(), handed.pages().end());
   for (const v1::ManifestPage& page : handed.pages()) {
+    model->tensor_count += page.tensors().kinds_size();
     for (const v1::Segment& segment : page.segments()) {
       model->segments.push_back({.nbytes = segment.nbytes()});
       if (segment.has_in_place()) model->segments.back().in_place = FromWire(segment.in_place());

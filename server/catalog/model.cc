@@ -81,10 +81,23 @@ void Paginate(const Manifest& manifest, Model& model) {
     wire.set_reason(entry.reason);
     wire.set_essential(entry.essential);
   }
-  for (const v1::ManifestPage& page : model.pages) {
-    const std::string bytes = page.SerializeAsString();
-    model.manifest_hash = XXH3_64bits_withSeed(bytes.data(), bytes.size(), model.manifest_hash);
+}
+
+uint64_t HashOf(std::vector<v1::ManifestPage>& pages) {
+  uint64_t hash = 0;
+  const auto add = [&hash](const auto&... arrays) {
+    ((hash = XXH3_64bits_withSeed(arrays.data(), arrays.size() * sizeof *arrays.data(), hash)),
+     ...);
+  };
+  for (v1::ManifestPage& page : pages) {
+    // The columns are hashed as they lie, which is much quicker than encoding them.
+    v1::Tensors columns;
+    columns.Swap(page.mutable_tensors());
+    add(page.SerializeAsString(), columns.names(), columns.name_lengths(), columns.kinds(),
+        columns.segments(), columns.offsets());
+    columns.Swap(page.mutable_tensors());
   }
+  return hash;
 }
 
 // What must be read for each byte, and half as much again where it must also be transformed.
@@ -110,12 +123,12 @@ StatusOr<std::shared_ptr<const Model>> BuildModel(const Sources& sources,
                                                   uint64_t largest_segment) {
   WEIGHTD_ASSIGN_OR_RETURN(Manifest manifest, ReadManifest(sources, request.variant()));
   auto model = std::make_shared<Model>();
-  StatusOr<Plan> plan = MakePlan(manifest, request.layout());
-  if (!plan.ok()) return WithContext(plan.status(), Quote(label));
-  model->plan = *std::move(plan);
   model->format = manifest.format;
   model->metadata_json = std::move(manifest.metadata_json);
   model->storages = std::move(manifest.storages);
+  StatusOr<Plan> plan = MakePlan({.entries = std::move(manifest.entries)}, request.layout());
+  if (!plan.ok()) return WithContext(plan.status(), Quote(label));
+  model->plan = *std::move(plan);
   model->segments = PackSegments(model->plan, model->storages,
                                  {.largest_segment = largest_segment,
                                   .in_place = request.placement() == v1::PLACEMENT_MAPPED});
@@ -125,6 +138,8 @@ StatusOr<std::shared_ptr<const Model>> BuildModel(const Sources& sources,
     model->reload_costs.push_back(ReloadCost(segment, *model));
   }
   Paginate(manifest, *model);
+  model->manifest_hash = HashOf(model->pages);
+  model->tensor_count = std::exchange(model->plan.tensors, {}).size();
   return model;
 }
 

@@ -18,7 +18,8 @@ struct Model {
   std::string format;
   std::string metadata_json;
   std::vector<Storage> storages;
-  Plan plan;
+  Plan plan;  // Only its recipes: the pages have the tensors.
+  uint64_t tensor_count = 0;
   std::vector<Segment> segments;
   std::vector<SegmentId> segment_ids;  // In domain 0.
   std::vector<double> reload_costs;

@@ -1,6 +1,7 @@
 """Starting, finding, configuring and stopping the daemon."""
 
 import contextlib
+import json
 import os
 import signal
 import stat
@@ -152,3 +153,17 @@ def test_a_user_daemon_that_cannot_start_says_why(user_daemons, start_worker):
 def test_a_listing_starts_no_daemon(user_daemons):
     assert "no daemon is running" in weightctl("ps", check=False).stderr
     assert not user_daemons()
+
+
+def test_the_daemon_gives_back_the_memory_of_models_that_are_gone(start_daemon, tmp_path):
+    daemon = start_daemon()
+    process = psutil.Process(daemon.pid)
+    weightd.stats()
+    before = process.memory_info().rss
+    for model in range(3):
+        empty = {"dtype": "U8", "shape": [0], "data_offsets": [0, 0]}
+        header = json.dumps({f"{model}.layers.{i}.weight": empty for i in range(150_000)}).encode()
+        (tmp_path / str(model)).write_bytes(len(header).to_bytes(8, "little") + header)
+        with weightd.open(tmp_path / str(model), framework="dlpack") as checkpoint:
+            assert len(checkpoint) == 150_000
+    wait_until(lambda: process.memory_info().rss < before + 12 * 2**20)

@@ -81,7 +81,7 @@ void BindContainer(nb::module_& module) {
       .def("read", ReadFile);
 
   nb::class_<Container>(module, "Container")
-      .def("names", &Container::names)
+      .def("names", &Container::name_views)
       .def("size", &Container::size)
       .def("contains", &Container::contains)
       .def("entry", Entry)

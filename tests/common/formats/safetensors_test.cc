@@ -31,6 +31,16 @@ TEST(Safetensors, KeepsHeaderOrderWithScalarsAndEmptyTensors) {
   EXPECT_THAT(NamesOf(ReadBytes(Safetensors(header, 6))), ElementsAre("late", "empty", "early"));
 }
 
+TEST(Safetensors, TakesFieldsInAnyOrderWithEscapesAndUnknownOnes) {
+  const std::string header =
+      R"({ "\u00e9" : {"data_offsets":[ 0, 2 ],"more":{"shape":[[]]},"sh\u0061pe":[1],"dtype":"I16"},)"
+      R"("__metadata__" : {"k":"}"} })";
+  ASSERT_OK_AND_ASSIGN(const Manifest manifest, ReadBytes(Safetensors(header, 2)));
+  EXPECT_EQ(manifest.entries.at(0).info.name, "\u00e9");
+  EXPECT_EQ(manifest.entries.at(0).info.shape, Dims{1});
+  EXPECT_EQ(manifest.metadata_json, R"({"k":"}"})");
+}
+
 TEST(Safetensors, TellsNoMetadataFromEmptyMetadata) {
   EXPECT_EQ(ReadBytes(Safetensors("{}", 0))->metadata_json, "");
   EXPECT_EQ(ReadBytes(Safetensors(R"({"__metadata__":null})", 0))->metadata_json, "");
@@ -72,6 +82,12 @@ TEST(Safetensors, EachMalformationHasItsOwnMessage) {
       {R"("__metadata__":{"step":1})", 0, "not a string"},
       {R"("__metadata__":[])", 0, "not an object"},
       {first, 4, "valid JSON"},
+      {first + Entry("b", "U8", "04", "4,8"), 8, "valid JSON"},
+      {Entry("a", "U8", "4", "0,4") + "}{", 4, "valid JSON"},
+      {R"("a":{"dtype":"U8","shape":[1],"data_offsets":[0,1],"more":[tru]})", 1, "valid JSON"},
+      {R"("a":{"dtype":"U8","shape":[1],"shape":[1],"data_offsets":[0,1]})", 1, "two of"},
+      {R"("a":{"dtype":"U8","dtype":"I8","shape":[1],"data_offsets":[0,1]})", 1, "not one string"},
+      {R"("__metadata__":nul)", 0, "valid JSON"},
       {R"("a":)" + std::string(5000, '[') + std::string(5000, ']'), 0, "too deep"},
   };
   for (const auto& [entries, data_bytes, words] : cases) {

@@ -1,0 +1,89 @@
+// Forgets the models that nobody uses, on a thread of its own so that no request pays for it.
+#include <malloc.h>
+
+#include <algorithm>
+
+#include "server/catalog/catalog.h"
+
+namespace weightd {
+namespace {
+
+// The latest unused models are kept up to both limits.
+constexpr size_t kUnusedModelsKept = 4;
+constexpr uint64_t kUnusedBytesKept = 12 * kMiB;
+
+// Many closes share one sweep.
+constexpr std::chrono::milliseconds kSweepDelay{250};
+
+uint64_t MemoryOf(const CatalogEntry& entry) {
+  constexpr uint64_t kTensorBytes = 250;
+  if (entry.model == nullptr) return 0;
+  return entry.model->tensor_count * kTensorBytes + entry.model->metadata_json.size();
+}
+
+}  // namespace
+
+void Catalog::SweepSoon() {
+  MutexLock lock(sweep_mutex_);
+  if (!std::exchange(sweep_due_, true)) sweep_became_due_.notify_one();
+}
+
+void Catalog::SweepWhenDue(const std::stop_token& stop) {
+  // Left to adapt, glibc keeps up to 64 MiB at the top of each thread's heap, where malloc_trim
+  // does not reach.
+  ::mallopt(M_TRIM_THRESHOLD, kMiB);
+  ::mallopt(M_MMAP_THRESHOLD, 32 * kMiB);
+  while (true) {
+    {
+      MutexLock lock(sweep_mutex_);
+      if (!sweep_became_due_.wait(sweep_mutex_, stop,
+                                  [this]() WEIGHTD_LOCKED { return sweep_due_; }))
+        return;
+      sweep_became_due_.wait_for(sweep_mutex_, stop, kSweepDelay, [] { return false; });
+      sweep_due_ = false;
+    }
+    std::vector<EntryPtr> unused;  // Freed after the mutex is released.
+    {
+      MutexLock lock(mutex_);
+      unused = TakeUnused();
+    }
+    if (!parsed_since_sweep_.exchange(false) && unused.empty()) continue;
+    unused.clear();
+    // Parsing a large header leaves much freed memory with the allocator.
+    ::malloc_trim(0);
+  }
+}
+
+std::vector<Catalog::EntryPtr> Catalog::TakeUnused() {
+  std::vector<EntryPtr> unused;
+  for (const auto& [key, entry] : entries_) {
+    if (!IsInUse(entry)) unused.push_back(entry);
+  }
+  std::ranges::sort(unused, std::greater(), &CatalogEntry::last_opened);
+  std::vector<EntryPtr> taken;
+  size_t kept = 0;
+  uint64_t kept_bytes = 0;
+  for (const EntryPtr& entry : unused) {
+    if (kept < kUnusedModelsKept && kept_bytes + MemoryOf(*entry) <= kUnusedBytesKept) {
+      ++kept;
+      kept_bytes += MemoryOf(*entry);
+    } else {
+      entries_.erase(entry->key);
+      taken.push_back(entry);
+    }
+  }
+  return taken;
+}
+
+bool Catalog::IsInUse(const EntryPtr& entry) {
+  if (entry.use_count() > 1) return true;
+  for (const auto& [user, state] : entry->users) {
+    if (!state.pins.empty()) return true;
+    for (const Cache* cache : places_.All()) {
+      if (cache->HasAny(entry->model->segment_ids, places_.DomainOf(*cache, user))) return true;
+    }
+  }
+  return false;
+}
+
+}  // namespace weightd
