@@ -83,9 +83,10 @@ def with_vineyard(path: Path, socket: str) -> Iterator[Contender]:
 
 
 def overmind_load(path: str) -> Timed:
-    import overmind._C
     import overmind.api
     from safetensors.torch import load_file
+
+    importlib.import_module("overmind._C")  # Only after torch, and else inside the clock.
 
     def load() -> dict[str, Any]:
         state: dict[str, Any] = overmind.api.load(load_file, path)
