@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from multiprocessing.connection import Client, Listener
@@ -24,6 +25,8 @@ from bench.contenders import loading
 from bench.harness import BIN, ROOT, Bench, Contender, Result, Timed, drop_from_page_cache
 
 START_SECONDS = 300
+
+warnings.filterwarnings("ignore", "pkg_resources is deprecated")  # At each import of vineyard.
 
 
 @contextmanager
