@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
+#include "absl/container/flat_hash_set.h"
 #include "common/base/text.h"
 #include "common/formats/limits.h"
 #include "common/formats/torch_tensor.h"
@@ -15,6 +16,10 @@ using Kind = PickleValue::Kind;
 
 // For a file that is one tensor, which has no path.
 constexpr std::string_view kRootName = "tensor";
+
+// Objects that refer to one another have countless paths to a tensor. After this many, a further
+// path to an object is reported in place of each name below it.
+constexpr uint8_t kMostHiddenVisits = 8;
 
 // None if there is no such key. It looks at the first `most` keys only.
 PickleValue Lookup(PickleValue dict, std::string_view key, size_t most = SIZE_MAX) {
@@ -95,25 +100,30 @@ class Flattener {
     bool hidden() const { return holder.object() != nullptr; }
     Place Inside(PickleValue value) const { return {depth, hidden() ? holder : value, essential}; }
   };
-  enum class Visited { kNot, kNow, kHidden, kWithTensors, kWithoutTensors };
+  struct Visits {
+    bool now = false;
+    bool empty = false;
+    bool empty_when_hidden = false;  // NumPy arrays do not count there.
+    uint8_t hidden = 0;
+  };
   using View = std::tuple<uint32_t, uint64_t, DType, Dims, Dims>;
 
-  size_t Found() const { return contents_.entries.size() + contents_.unserved.size(); }
-
-  // A container with tensors is visited on every path to it, since each gives them other names.
+  // What holds tensors is visited on every path to it, since each gives them other names.
   Status Visit(PickleValue value, Place place) {
     if (value.object() == nullptr || value.Is(Kind::kGlobal)) return OkStatus();
     WEIGHTD_RETURN_IF_ERROR(kDepthLimit.Check(++place.depth));
-    const Visited before = visited_[value.object()];
-    if (before == Visited::kNow || before == Visited::kWithoutTensors ||
-        (before != Visited::kNot && place.hidden())) {
+    Visits& before = visits_[value.object()];
+    if (before.now || before.empty || (place.hidden() && before.empty_when_hidden)) {
       return OkStatus();
     }
-    visited_[value.object()] = Visited::kNow;
-    const size_t found = Found();
+    if (place.hidden() && before.hidden == kMostHiddenVisits) return Refuse("", place);
+    before.now = true;
+    if (place.hidden()) ++before.hidden;
+    const uint64_t found = found_;
     WEIGHTD_RETURN_IF_ERROR(VisitObject(value, place));
-    const Visited plain = Found() > found ? Visited::kWithTensors : Visited::kWithoutTensors;
-    visited_[value.object()] = place.hidden() ? Visited::kHidden : plain;
+    Visits& after = visits_[value.object()];
+    after.now = false;
+    (place.hidden() ? after.empty_when_hidden : after.empty) = found_ == found;
     return OkStatus();
   }
 
@@ -216,6 +226,8 @@ class Flattener {
   }
 
   Status Report(std::string reason, bool essential) {
+    // An object may have one name twice, as an item and as an attribute.
+    if (!reported_.emplace(Name()).second) return CountFound(Name().size());
     const UnservedEntry& entry = contents_.unserved.emplace_back(
         UnservedEntry{std::string(Name()), std::move(reason), essential});
     return CountFound(entry.name.size() + entry.reason.size());
@@ -226,7 +238,7 @@ class Flattener {
   }
   Status CountText(uint64_t bytes) { return kTextBytesLimit.Check(text_bytes_ += bytes); }
   Status CountFound(uint64_t bytes) {
-    WEIGHTD_RETURN_IF_ERROR(kTensorsLimit.Check(Found()));
+    WEIGHTD_RETURN_IF_ERROR(kTensorsLimit.Check(++found_));
     return CountText(bytes);
   }
 
@@ -235,9 +247,11 @@ class Flattener {
   PickleValue state_dict_;
   Contents contents_;
   std::string path_;  // Each key after a dot.
-  absl::flat_hash_map<const PickleObject*, Visited> visited_;
+  absl::flat_hash_map<const PickleObject*, Visits> visits_;
+  absl::flat_hash_set<std::string> reported_;
   absl::flat_hash_map<const Storage*, uint32_t> numbers_;
   absl::flat_hash_map<View, uint32_t> views_;
+  uint64_t found_ = 0;
   uint64_t steps_ = 0;
   uint64_t text_bytes_ = 0;
 };

@@ -170,6 +170,47 @@ def test_what_cannot_be_served_is_reported_by_name(save, make, name, words):
                 load()
 
 
+class Attributes(dict):
+    def __init__(self, **items):
+        super().__init__(items)
+        self.__dict__ = self
+
+
+def test_a_tensor_is_served_or_reported_under_each_of_its_names(save):
+    holder, plain = argparse.Namespace(w=WEIGHT), {"w": WEIGHT}
+    items = {
+        "w": WEIGHT,
+        "plain": plain,
+        "a": holder,
+        "b": holder,
+        "list": [holder],
+        "outer": argparse.Namespace(plain=plain, w=WEIGHT),
+        "both": Attributes(w=WEIGHT),
+        "p": (parameter := tagged_parameter()),
+        "q": parameter,
+    }
+    hidden = ["a.w", "b.w", "both.w", "list.0.w", "outer.plain.w", "outer.w", "p.scale", "q.scale"]
+    for saved in items, dict(reversed(items.items())):
+        with weightd.open(save(saved)) as checkpoint:
+            assert sorted(checkpoint) == ["p", "plain.w", "q", "w"]
+            assert sorted(checkpoint.unserved) == hidden
+
+
+def test_a_state_dict_is_incomplete_without_a_tensor_first_seen_beside_it(save):
+    holder = argparse.Namespace(w=torch.ones(1))
+    with pytest.raises(weightd.Error, match=r"state_dict\.inner\.w"):
+        weightd.load_file(save({"hook": holder, "state_dict": {"w": WEIGHT, "inner": holder}}))
+
+
+def test_objects_that_all_refer_to_one_another_leave_a_state_dict_loadable(save):
+    hooks = [argparse.Namespace(w=WEIGHT) for _ in range(30)]
+    for hook in hooks:
+        hook.others = list(hooks)
+    with pytest.warns(UserWarning, match=r"hooks\.29"):
+        loaded = weightd.load_file(save({"state_dict": {"w": WEIGHT}, "hooks": hooks}))
+    assert_same(loaded, {"state_dict.w": WEIGHT})
+
+
 @pytest.mark.parametrize("protocol", [1, 2, 4])
 def test_a_whole_model_says_how_to_export_it(save, protocol):
     path = save(torch.nn.Sequential(torch.nn.Linear(2, 2)), pickle_protocol=protocol)
