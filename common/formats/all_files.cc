@@ -5,12 +5,11 @@
 namespace weightd {
 
 StatusOr<Sources> OpenAllFiles(const std::filesystem::path& path) {
-  std::vector<std::string> names = {path.filename()};
-  std::filesystem::path folder = path.parent_path();
-  if (std::error_code reported_by_open; std::filesystem::is_directory(path, reported_by_open)) {
-    WEIGHTD_ASSIGN_OR_RETURN(names, ListFolderFiles(path));
-    folder = path;
+  if (std::error_code reported_by_open; !std::filesystem::is_directory(path, reported_by_open)) {
+    return ResolveCheckpoint(path, /*variant=*/"");
   }
+  const std::filesystem::path folder = MainSnapshot(path);
+  WEIGHTD_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListFolderFiles(folder));
   Sources files;
   for (const std::string& name : names) {
     WEIGHTD_ASSIGN_OR_RETURN(auto file, File::Open(folder / name));

@@ -7,7 +7,8 @@
 
 namespace weightd {
 
-// Opens a lone file, or all the files of a checkpoint folder, whatever they hold.
+// Opens a lone file with the shards that it leads to, or all the files of a checkpoint folder,
+// whatever they hold.
 StatusOr<Sources> OpenAllFiles(const std::filesystem::path& path);
 
 }  // namespace weightd

@@ -119,15 +119,6 @@ StatusOr<std::vector<ChosenFile>> ChooseByContent(const fs::path& folder) {
   return files;
 }
 
-// The snapshot of the main branch, if `folder` is a repository in the Hugging Face cache.
-fs::path MainSnapshot(const fs::path& folder) {
-  const auto ref = File::Open(folder / "refs/main");
-  constexpr uint64_t kCommitDigits = 40;
-  if (!ref.ok()) return folder;
-  const auto commit = (*ref)->ReadString(0, kCommitDigits);
-  return commit.ok() ? folder / "snapshots" / *commit : folder;
-}
-
 // `lone` is empty for the whole folder.
 StatusOr<Sources> OpenSources(DiskTree& tree, const std::string& lone, std::string_view variant) {
   std::vector<ChosenFile> files;
@@ -162,8 +153,16 @@ StatusOr<Sources> ResolveCheckpoint(const fs::path& path, std::string_view varia
                       Quote(path.native()));
 }
 
+fs::path MainSnapshot(const fs::path& folder) {
+  const auto ref = File::Open(folder / "refs/main");
+  constexpr uint64_t kCommitDigits = 40;
+  if (!ref.ok()) return folder;
+  const auto commit = (*ref)->ReadString(0, kCommitDigits);
+  return commit.ok() ? folder / "snapshots" / *commit : folder;
+}
+
 StatusOr<std::vector<std::string>> ListFolderFiles(const fs::path& folder) {
-  DiskTree tree(MainSnapshot(folder));
+  DiskTree tree(folder);
   WEIGHTD_ASSIGN_OR_RETURN(std::vector<std::string> names, tree.List(""));
   const bool is_pipeline = std::ranges::binary_search(names, kPipelineIndexName);
   std::error_code ignored;

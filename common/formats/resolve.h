@@ -15,6 +15,10 @@ namespace weightd {
 // "fp16".
 StatusOr<Sources> ResolveCheckpoint(const std::filesystem::path& path, std::string_view variant);
 
+// The snapshot of the main branch if `folder` is a repository in the Hugging Face cache, and
+// otherwise `folder`.
+std::filesystem::path MainSnapshot(const std::filesystem::path& folder);
+
 // The names, as in Source::name and sorted, of all the files of a checkpoint folder and of its
 // components: configs and tokenizers as well as weights. Opens none of them.
 StatusOr<std::vector<std::string>> ListFolderFiles(const std::filesystem::path& folder);

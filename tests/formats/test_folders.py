@@ -65,6 +65,21 @@ def test_a_hub_snapshot_loads_through_links_to_links(tmp_path):
         file.symlink_to(f"../../blobs/{number}")
     assert_same(weightd.load_file(snapshot), STATE)
     assert_same(weightd.load_file(repository), STATE)
+    assert sorted(weightd.open(repository).files) == sorted(f.name for f in snapshot.iterdir())
+
+
+def test_what_is_built_from_an_index_is_built_again_when_a_shard_changes(tmp_path):
+    save_sharded(tmp_path)
+    index = tmp_path / "model.safetensors.index.json"
+
+    def built():
+        return weightd.cached("copy", lambda: weightd.load_file(index), sources=[index])
+
+    assert_same(built(), STATE)
+    shard = min(tmp_path.glob("*.safetensors"))
+    changed = {name: tensor + 1 for name, tensor in safetensors.torch.load_file(shard).items()}
+    safetensors.torch.save_file(changed, shard)
+    assert_same(built(), STATE | changed)
 
 
 @pytest.mark.parametrize(
