@@ -1,35 +1,12 @@
-"""The manual's examples run, and its tables and links agree with the product."""
+"""The manual's tables and links agree with the product."""
 
 import re
 import subprocess
-import tomllib
 
 import pytest
 
-from support.checkpoints import save_random
 from support.daemon import BIN, ROOT, weightctl
-
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
-def test_the_python_examples_run(daemon, tmp_path, monkeypatch, page):
-    save_random(tmp_path / "model.safetensors")
-    monkeypatch.chdir(tmp_path)
-    for example in blocks(page, "python"):
-        exec(example, {})
-    assert daemon.stats()["source_bytes_read"] > 0
-
-
-def test_the_example_config_is_taken(start_daemon, tmp_path):
-    (config,) = blocks("docs/cli.md", "toml")
-    (tmp_path / "weightd.toml").write_text(config)
-    assert tomllib.loads(config)["host-budget"] == "64GiB"
-    assert start_daemon("--config", tmp_path / "weightd.toml").stats()["host_budget_bytes"] == 2**36
+from support.manual import PAGES
 
 
 def test_every_flag_and_command_is_in_the_manual():
