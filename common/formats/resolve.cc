@@ -10,6 +10,7 @@
 #include "common/formats/json_files.h"
 #include "common/formats/signature.h"
 #include "common/formats/weights_choice.h"
+#include "common/os/folder.h"
 
 namespace weightd {
 namespace {
@@ -26,15 +27,8 @@ class DiskTree : public FileTree {
   }
 
   StatusOr<std::vector<std::string>> List(const std::string& folder) override {
-    std::vector<std::string> names;
-    std::error_code error;
-    for (fs::directory_iterator it(PathOf(folder), error), end; !error && it != end;
-         it.increment(error)) {
-      names.push_back(it->path().filename());
-    }
-    const Status status = error ? ErrnoError(error.value(), Quote(PathOf(folder))) : OkStatus();
-    if (folder.empty() || !FileNotFoundError.Matches(status)) WEIGHTD_RETURN_IF_ERROR(status);
-    std::ranges::sort(names);
+    StatusOr<std::vector<std::string>> names = ListNames(PathOf(folder));
+    if (!folder.empty() && FileNotFoundError.Matches(names.status())) names.emplace();
     return names;
   }
 
@@ -102,7 +96,7 @@ Status NoWeights(const fs::path& folder) {
 
 // For a folder where no name looks like weights.
 StatusOr<std::vector<ChosenFile>> ChooseByContent(const fs::path& folder) {
-  WEIGHTD_ASSIGN_OR_RETURN(const std::vector<std::string> names, DiskTree(folder).List(""));
+  WEIGHTD_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListNames(folder));
   std::vector<ChosenFile> files;
   for (const std::string& name : names) {
     if (name.starts_with('.')) continue;

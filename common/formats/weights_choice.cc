@@ -94,7 +94,7 @@ bool IsTrainerState(const Candidate& candidate) {
          });
 }
 
-std::string ListNames(const Candidates& candidates) {
+std::string QuoteNames(const Candidates& candidates) {
   constexpr size_t kShown = 8;
   std::string text;
   for (size_t index = 0; index < std::min(candidates.size(), kShown); ++index) {
@@ -107,7 +107,7 @@ bool IsShard(const Candidate& candidate) { return candidate.kind == Candidate::K
 
 Status NoIndex(const Candidates& shards) {
   return CorruptError("it is incomplete: it has the shards {} but no index; finish the download",
-                      ListNames(shards));
+                      QuoteNames(shards));
 }
 
 // With no standard name to go by, there must be just one checkpoint, in whatever forms.
@@ -130,7 +130,7 @@ StatusOr<std::string> ChooseTheOnly(Candidates candidates) {
   const Candidate& first = candidates.front();
   if (std::ranges::any_of(candidates, [&](const Candidate& it) { return it.stem != first.stem; })) {
     return ArgumentError("it holds several checkpoints: {}; open one of them by its own path",
-                         ListNames(candidates));
+                         QuoteNames(candidates));
   }
   return first.name;
 }
@@ -194,7 +194,7 @@ StatusOr<std::optional<WeightsChoice>> ChooseWeights(std::span<const std::string
     if (!standard.empty() &&
         std::ranges::none_of(standard, [](const Candidate& it) { return IsStandard(it, ""); })) {
       return FileNotFoundError("it has no plain weights, only {}; pass variant={}",
-                               ListNames(standard),
+                               QuoteNames(standard),
                                Quote(EndingOf(standard.front().stem).substr(1)));
     }
     chosen = std::move(all);

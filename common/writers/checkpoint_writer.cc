@@ -1,6 +1,9 @@
 #include "common/writers/checkpoint_writer.h"
 
+#include <algorithm>
+
 #include "common/base/text.h"
+#include "common/os/folder.h"
 #include "common/writers/replace_shards.h"
 
 namespace weightd {
@@ -41,8 +44,14 @@ StatusOr<std::unique_ptr<CheckpointWriter>> CheckpointWriter::Begin(
   ShardPlan plan = PlanShards(items, options.max_shard_bytes);
   WEIGHTD_RETURN_IF_ERROR(CheckPattern(options.pattern, plan.shards.size()));
   WEIGHTD_ASSIGN_OR_RETURN(auto staging, Staging::Begin(folder / SubfolderOf(options.pattern)));
-  return std::make_unique<CheckpointWriter>(std::move(staging), std::move(names), std::move(plan),
-                                            std::move(options));
+  auto writer = std::make_unique<CheckpointWriter>(std::move(staging), std::move(names),
+                                                   std::move(plan), std::move(options));
+  WEIGHTD_ASSIGN_OR_RETURN(const auto present, ListNames(writer->staging_->folder()));
+  const ShardNames& own = writer->file_names_;
+  const auto old = std::ranges::find_if(
+      present, [&](const std::string& name) { return own.Matches(name) && name != own.Index(); });
+  if (old != present.end()) writer->old_shard_ = *old;
+  return writer;
 }
 
 CheckpointWriter::CheckpointWriter(std::unique_ptr<Staging> staging, std::vector<std::string> names,
@@ -83,7 +92,7 @@ Status CheckpointWriter::Commit() {
 }
 
 StatusOr<OutputFile> CheckpointWriter::CreateShard(size_t shard) const {
-  if (shard < plan_.shards.size()) return staging_->Create(ShardName(shard));
+  if (shard < plan_.shards.size()) return staging_->Create(ShardName(shard), old_shard_);
   return ArgumentError("there is no shard {} among {}; count from 0", shard, plan_.shards.size());
 }
 

@@ -56,6 +56,7 @@ class CheckpointWriter {
   const ShardPlan plan_;
   const SaveOptions options_;
   const ShardNames file_names_;
+  std::string old_shard_;  // New shards are as private as this one, whatever their number.
   size_t written_ = 0;
 };
 

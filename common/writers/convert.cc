@@ -7,6 +7,7 @@
 #include "common/formats/read_manifest.h"
 #include "common/formats/resolve.h"
 #include "common/layout/planner.h"
+#include "common/os/folder.h"
 #include "common/writers/new_tree.h"
 #include "common/writers/plan_writer.h"
 #include "common/writers/side_files.h"

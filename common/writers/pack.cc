@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/base/text.h"
+#include "common/os/folder.h"
 #include "common/writers/dduf_writer.h"
 
 namespace weightd {
@@ -33,7 +34,6 @@ Status CheckWeightsFit(const fs::path& folder, const std::vector<std::string>& n
 Status Select(const fs::path& root, const std::string& prefix, Selection& selection) {
   WEIGHTD_ASSIGN_OR_RETURN(std::vector<std::string> names, ListNames(root / prefix));
   std::erase_if(names, [](const std::string& name) { return name.starts_with('.'); });
-  std::ranges::sort(names);
   WEIGHTD_RETURN_IF_ERROR(CheckWeightsFit(root / prefix, names));
   for (const std::string& leaf : names) {
     const std::string name = prefix + leaf;

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "common/base/text.h"
+#include "common/os/folder.h"
 #include "common/writers/piecewise_crc.h"
 
 namespace weightd {

@@ -2,12 +2,14 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <cerrno>
 #include <cstdio>
 #include <random>
 
 #include "common/base/text.h"
+#include "common/os/folder.h"
 
 namespace weightd {
 namespace {
@@ -16,6 +18,15 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kStagingPrefix = ".weightd-partial-";
 constexpr std::string_view kLockName = ".weightd-lock";
+
+// What the old file's group could do must not pass to another group.
+void KeepGroup(int fd, const struct stat& old) {
+  struct stat made{};
+  if (::fstat(fd, &made) != 0 || made.st_gid == old.st_gid) return;
+  if (::fchown(fd, static_cast<uid_t>(-1), old.st_gid) == 0) return;
+  const mode_t as_others = (made.st_mode & S_IRWXO) << 3;
+  ::fchmod(fd, made.st_mode & (S_IRWXU | as_others | S_IRWXO));
+}
 
 }  // namespace
 
@@ -51,14 +62,17 @@ Staging::~Staging() {
   Discard(path_);
 }
 
-StatusOr<OutputFile> Staging::Create(const std::string& name) const {
+StatusOr<OutputFile> Staging::Create(const std::string& name,
+                                     const std::string& predecessor) const {
   const fs::path target = folder_ / name;
   struct stat old{};
-  const bool replaces = ::stat(target.c_str(), &old) == 0;
+  bool replaces = ::stat(target.c_str(), &old) == 0;
   if (replaces && !S_ISREG(old.st_mode)) {
     return ArgumentError("{} exists and is not a regular file; write somewhere else",
                          Quote(target.native()));
   }
+  if (!replaces && !predecessor.empty())
+    replaces = ::stat((folder_ / predecessor).c_str(), &old) == 0;
   const fs::path staged = path_ / name;
   if (name.find('/') != std::string::npos) {
     WEIGHTD_RETURN_IF_ERROR(CreateFolders(staged.parent_path()));
@@ -66,6 +80,7 @@ StatusOr<OutputFile> Staging::Create(const std::string& name) const {
   const mode_t mode = replaces ? (old.st_mode & 0666) | 0600 : 0666;
   UniqueFd fd(::open(staged.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
   if (!fd.valid()) return ErrnoError(errno, "writing " + Quote(target.native()));
+  if (replaces) KeepGroup(fd.get(), old);
   return OutputFile(std::move(fd), target);
 }
 
@@ -109,16 +124,6 @@ Status CreateFolders(const fs::path& folder) {
   fs::create_directory(folder, error);
   if (error) return ErrnoError(error.value(), "making the folder " + Quote(folder.native()));
   return Sync(parent.empty() ? "." : parent);
-}
-
-StatusOr<std::vector<std::string>> ListNames(const fs::path& folder) {
-  std::vector<std::string> names;
-  std::error_code error;
-  for (fs::directory_iterator it(folder, error), end; !error && it != end; it.increment(error)) {
-    names.push_back(it->path().filename());
-  }
-  if (error) return ErrnoError(error.value(), Quote(folder.native()));
-  return names;
 }
 
 void Discard(const fs::path& path) {

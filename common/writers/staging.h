@@ -8,7 +8,6 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "common/writers/lock_file.h"
 #include "common/writers/output_file.h"
@@ -26,8 +25,9 @@ class Staging {
   const std::filesystem::path& folder() const { return folder_; }
   const std::filesystem::path& path() const { return path_; }
 
-  // Makes an empty file, and the folders above it. It is as private as the file it will replace.
-  StatusOr<OutputFile> Create(const std::string& name) const;
+  // Makes an empty file, and the folders above it. It is as private as the file it will replace
+  // or, where there is none, as the file `predecessor`.
+  StatusOr<OutputFile> Create(const std::string& name, const std::string& predecessor = "") const;
   Status Write(const std::string& name, const Content& content,
                const WriteProgress& progress) const;
 
@@ -50,7 +50,6 @@ class Staging {
 Status Rename(const std::filesystem::path& from, const std::filesystem::path& to);
 Status Sync(const std::filesystem::path& file_or_folder);
 Status CreateFolders(const std::filesystem::path& folder);
-StatusOr<std::vector<std::string>> ListNames(const std::filesystem::path& folder);
 
 // Removes a hidden folder, as far as it can: the next save tries again.
 void Discard(const std::filesystem::path& path);

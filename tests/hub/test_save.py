@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import os
 import random
 import subprocess
 import sys
@@ -197,3 +198,17 @@ def test_saves_tensors_from_a_gpu(tmp_path):
     state = {"large": torch.randn(3000, 3000), "turned": torch.randn(5, 7).T}
     hub.save_torch_state_dict({name: t.cuda() for name, t in state.items()}, tmp_path)
     assert fingerprint(read_safetensors(tmp_path / "model.safetensors")) == fingerprint(state)
+
+
+@pytest.mark.parametrize("safe", [True, False])
+def test_private_weights_stay_private_when_the_number_of_shards_changes(tmp_path, safe):
+    state = {name: torch.ones(4) for name in "abcd"}
+    hub.save_torch_state_dict(state, tmp_path, safe_serialization=safe)
+    (old,) = tmp_path.iterdir()
+    old.chmod(0o640)
+    group = 4321 if os.geteuid() == 0 else os.getegid()
+    os.chown(old, -1, group)
+    for limit in 16, 32, "1GB":
+        hub.save_torch_state_dict(state, tmp_path, max_shard_size=limit, safe_serialization=safe)
+        shards = [file.stat() for file in tmp_path.glob(f"*{old.suffix}")]
+        assert {(shard.st_mode & 0o137, shard.st_gid) for shard in shards} == {(0, group)}

@@ -4,6 +4,7 @@
 #include <set>
 #include <string>
 
+#include "common/os/folder.h"
 #include "common/writers/content.h"
 #include "common/writers/staging.h"
 
