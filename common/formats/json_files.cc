@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <set>
 
+#include "absl/strings/numbers.h"
 #include "common/base/text.h"
 #include "common/formats/json_document.h"
 
@@ -100,6 +101,43 @@ std::vector<PipelineKey> KeysOf(simdjson::dom::object root) {
   return keys;
 }
 
+// The first of `names` that is a count. GGUF's keys have a path in front.
+std::optional<int64_t> CountIn(simdjson::dom::object config,
+                               std::initializer_list<std::string_view> names) {
+  constexpr int64_t kLargest = 1 << 24;  // Products of these must not overflow.
+  for (const std::string_view name : names) {
+    for (const auto [key, value] : config) {
+      if (key.substr(key.find('.') + 1) != name) continue;
+      // Configs that were edited or exported also spell 8 as 8.0 or "8".
+      const std::string text = value.is_string() ? std::string(value.get_string().value_unsafe())
+                                                 : simdjson::minify(value);
+      if (double count = 0; absl::SimpleAtod(text, &count) && count >= 1 && count <= kLargest) {
+        return static_cast<int64_t>(count);
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+void FindAttentionHeads(simdjson::dom::object config, std::vector<AttentionHeads>& found) {
+  const auto queries = CountIn(config, {"num_attention_heads", "decoder_attention_heads",
+                                        "num_heads", "n_heads", "n_head", "attention.head_count"});
+  if (queries) {
+    const auto key_values = CountIn(
+        config, {"num_key_value_heads", "num_kv_heads", "n_kv_heads", "attention.head_count_kv"});
+    const auto size = CountIn(config, {"head_dim", "attention_head_dim", "attention.key_length"});
+    const auto width =
+        CountIn(config, {"hidden_size", "d_model", "n_embd", "dim", "embedding_length"});
+    found.push_back(
+        {*queries, key_values.value_or(*queries), size.value_or(width.value_or(0) / *queries)});
+  }
+  for (const auto [key, value] : config) {
+    if (simdjson::dom::object inner; value.get(inner) == simdjson::SUCCESS) {
+      FindAttentionHeads(inner, found);
+    }
+  }
+}
+
 }  // namespace
 
 StatusOr<ShardIndex> ReadShardIndex(
@@ -125,6 +163,14 @@ StatusOr<std::vector<PipelineKey>> ParsePipelineIndex(std::string_view json) {
   const auto root = ParseLikePython(document, json);
   if (!root.ok()) return WithContext(root.status(), kPipelineIndexName);
   return KeysOf(*root);
+}
+
+StatusOr<std::vector<AttentionHeads>> ParseAttentionHeads(std::string_view json) {
+  JsonDocument document;
+  WEIGHTD_ASSIGN_OR_RETURN(const auto root, ParseLikePython(document, json));
+  std::vector<AttentionHeads> found;
+  FindAttentionHeads(root, found);
+  return found;
 }
 
 }  // namespace weightd

@@ -1,4 +1,5 @@
-// The JSON files that say which other files belong to a checkpoint. Errors name the file.
+// The JSON files that describe a checkpoint: its indexes and its config. Errors name the file,
+// where there is one.
 #pragma once
 
 #include <cstdint>
@@ -33,5 +34,14 @@ struct PipelineKey {
 
 StatusOr<std::vector<PipelineKey>> ReadPipelineIndex(const Region& region);
 StatusOr<std::vector<PipelineKey>> ParsePipelineIndex(std::string_view json);
+
+struct AttentionHeads {
+  int64_t queries = 0;
+  int64_t key_values = 0;
+  int64_t size = 0;  // Of one head.
+};
+
+// One for each model, such as a text and a vision model, in a config or in GGUF's metadata.
+StatusOr<std::vector<AttentionHeads>> ParseAttentionHeads(std::string_view json);
 
 }  // namespace weightd

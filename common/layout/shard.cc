@@ -1,15 +1,30 @@
 #include "common/layout/shard.h"
 
+#include <re2/re2.h>
+
 #include "absl/container/flat_hash_map.h"
 #include "common/base/text.h"
 
 namespace weightd {
 namespace {
 
+// Whether `dim` is where the family qkv or gate_up would have joined the parts of this tensor.
+bool JoinsParts(const TensorInfo& info, size_t dim) {
+  static const LazyRE2 kFused = {R"((?:^|[./])(?:qkv|gate_up)_proj\.(weight|bias)$)"};
+  std::string leaf;
+  return RE2::PartialMatch(info.name, *kFused, &leaf) &&
+         dim + (leaf == "weight" ? 2 : 1) == info.shape.size();
+}
+
 Status TakeShare(const v1::Shard& shard, size_t dim, View& view, WorkLimit& limit) {
   Dims ends;
   for (const auto& [seam_dim, index] : view.seams) {
     if (seam_dim == dim) ends.push_back(index);
+  }
+  if (ends.empty() && shard.world_size() > 1 && JoinsParts(view.info, dim)) {
+    return ArgumentError(
+        "it is stored fused, so a plain slice would not hold a share of each part; `split` it "
+        "with a rule and fuse it again, or `rename` it if its parts are interleaved");
   }
   ends.push_back(view.info.shape[dim]);
 

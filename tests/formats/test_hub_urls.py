@@ -58,6 +58,9 @@ def test_only_the_needed_files_are_fetched(tmp_path, monkeypatch):
         "unet/model.safetensors.index.json",
         "vae/model.fp16.safetensors",
     ]
+    (remote / "unet/config.json").write_text("{}")
+    weightd.open("hf://org/repo@refs/pr/1", variant="fp16", shard=(0, 2, {"...a": 0}))
+    assert "unet/config.json" in files_in(snapshot)
 
 
 def test_a_model_that_is_neither_reachable_nor_cached_is_not_found(tmp_path, monkeypatch):

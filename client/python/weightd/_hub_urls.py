@@ -6,10 +6,11 @@ import re
 from weightd import _native
 
 _URL = re.compile(r"hf://(?P<repo>[\w.-]+(?:/[\w.-]+)?)(?:@(?P<revision>.+?))?/?")
+_CONFIG = re.compile(r"([^/]+/)?(config|params)\.json")
 
 
-def resolve(url: str, variant: str | None) -> str:
-    """Fetches the weights that opening the whole repository would read, and no other file.
+def resolve(url: str, variant: str | None, with_configs: bool) -> str:
+    """Fetches the weights that opening the whole repository would read, and perhaps its configs.
 
     When the Hub cannot be asked, the cached snapshot serves.
     """
@@ -37,8 +38,9 @@ def resolve(url: str, variant: str | None) -> str:
         except FileNotFoundError:
             raise _explain(url, error) from error
 
+    configs = [name for name in names if with_configs and _CONFIG.fullmatch(name)]
     folder, fetched = url, set[str]()
-    while missing := set(_native.wanted_files(folder, names, variant or "")) - fetched:
+    while missing := {*_native.wanted_files(folder, names, variant or ""), *configs} - fetched:
         try:
             folder = fetch(sorted(missing))
         except OSError as error:

@@ -11,12 +11,12 @@ from weightd._frameworks import Device
 Path = str | bytes | os.PathLike[str]
 
 
-def local_path(path_or_name: Path, variant: str | None = None) -> bytes:
+def local_path(path_or_name: Path, variant: str | None = None, with_configs: bool = False) -> bytes:
     """Downloads an hf:// checkpoint, and leaves any other path or name as it is."""
     if isinstance(path_or_name, str) and path_or_name.startswith("hf://"):
         from weightd._hub_urls import resolve
 
-        path_or_name = resolve(path_or_name, variant)
+        path_or_name = resolve(path_or_name, variant, with_configs)
     return os.fsencode(path_or_name)
 
 
@@ -47,7 +47,8 @@ def open(
         from weightd._layout import encode
 
         layout_json = encode(dtype, fusion, layout, shard)
-    path = local_path(path_or_name, variant)
+    # A shard is checked against the config's numbers of heads.
+    path = local_path(path_or_name, variant, with_configs=shard is not None)
     mapped = placement == "mapped"
     native = _native.open(path, device, variant or "", mapped, bool(writable), layout_json)
     return TensorsContainer(native, converter)
