@@ -86,6 +86,25 @@ def test_a_file_loads_as_with_the_reference(tmp_path, seed):
         )
 
 
+@pytest.mark.parametrize("zipped", [True, False])
+def test_a_write_shows_in_the_same_views_as_with_the_reference(tmp_path, zipped):
+    base, line, tied = torch.randn(6, 4), torch.arange(20, dtype=torch.int16), torch.ones(3)
+    saved = {
+        **{"base": base, "same": base, "rows": base[2:], "column": base[:, 1], "turned": base.T},
+        **{"scalar": base[1, 1], "empty": base[6:], "expanded": base[0].expand(3, 4)},
+        **{"left": line[2:8], "middle": line[6:12], "right": line[11:15:2], "apart": line[16:]},
+        **{"tied": tied, "too": tied.detach()},
+    }
+    torch.save(saved, file := tmp_path / "views.bin", _use_new_zipfile_serialization=zipped)
+    ours, theirs = (m.load_state_dict_from_file(file, safe=False) for m in (hub, reference))
+    assert all(is_shared(ours[name]) for name in ("apart", "tied"))
+    for name in [name for name in saved if name != "expanded"]:
+        ours[name] += 1
+        theirs[name] += 1
+        assert fingerprint(ours) == fingerprint(theirs), name
+    assert fingerprint(hub.load_state_dict_from_file(file, safe=False)) == fingerprint(saved)
+
+
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
 def test_binds_shared_memory_and_keeps_parameters_ties_and_views(tmp_path, mode):
     saved, model = Net(), Net()
@@ -167,6 +186,15 @@ def test_a_checkpoint_over_the_daemons_budget_loads(tmp_path, start_daemon, kind
         overwritten.write(bytes(file.stat().st_size))
     assert fingerprint(model.state_dict()) == fingerprint(state)
     assert safe or fingerprint(loaded) == fingerprint(state)
+
+
+def test_ties_stay_in_a_pickle_that_passes_through_the_daemon_in_parts(tmp_path, start_daemon):
+    start_daemon("--host-budget", "24MiB")
+    state = {str(number): torch.zeros(1024, 1024).T for number in range(8)}
+    torch.save({**state, "tied": state["0"]}, tmp_path / "m.bin")
+    loaded = hub.load_state_dict_from_file(tmp_path / "m.bin", safe=False)
+    loaded["0"] += 1
+    assert (loaded["tied"].min(), loaded["1"].max()) == (1, 0)
 
 
 def test_hooks_see_the_state_dict_first(tmp_path):

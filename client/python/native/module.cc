@@ -14,7 +14,9 @@
 #include "client/transport/wait.h"
 #include "common/base/text.h"
 #include "common/base/version.h"
+#include "common/formats/read_manifest.h"
 #include "common/formats/resolve.h"
+#include "common/layout/overlapping_views.h"
 
 namespace weightd::python {
 namespace {
@@ -62,6 +64,22 @@ nb::dict Cached(const std::string& key, const std::vector<nb::bytes>& sources,
   return Converter(converter)(Call([&] { return cached(key, paths, build, device); }));
 }
 
+nb::list ListOverlappingViews(const nb::bytes& path) {
+  const Manifest manifest = Call([name = FromBytes(path)]() -> StatusOr<Manifest> {
+    WEIGHTD_ASSIGN_OR_RETURN(const Sources sources, ResolveCheckpoint(name, /*variant=*/""));
+    return ReadManifest(sources, /*variant=*/"");
+  });
+  nb::list runs;
+  for (const OverlappingViews& run : FindOverlappingViews(manifest)) {
+    nb::list views;
+    for (const ManifestEntry& entry : run.entries) {
+      views.append(nb::make_tuple(entry.info.name, entry.offset, ToTuple(entry.strides)));
+    }
+    runs.append(nb::make_tuple(run.nbytes, views));
+  }
+  return runs;
+}
+
 nb::dict Stats() {
   nb::dict numbers;
   for (const auto& [name, value] : FlattenStats(Call([] { return GetStats(); }))) {
@@ -83,6 +101,7 @@ NB_MODULE(_native, module) {
   module.attr("version") = std::string(weightd::Version());
   module.def("open", Open);
   module.def("cached", Cached);
+  module.def("overlapping_views", ListOverlappingViews);
   module.def("stats", Stats);
   module.def("set_daemon_folder",
              [](const nanobind::bytes& folder) { weightd::SetDaemonFolder(FromBytes(folder)); });

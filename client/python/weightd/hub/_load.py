@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import os
 import re
 from collections.abc import Iterator
@@ -66,7 +67,32 @@ def load_state_dict_from_file(
 
     `safe=False` allows formats other than safetensors. `weights_only` and `mmap` change nothing.
     """
+    from weightd.hub._views import with_overlaps
+
     path = Path(checkpoint_file)
+    if safe or path.suffix == ".safetensors":
+        return _load_apart(path, map_location, safe)
+    with _unchanged(path):  # The header is read a second time.
+        return with_overlaps(path, _load_apart(path, map_location, safe))
+
+
+@contextmanager
+def _unchanged(path: Path) -> Iterator[None]:
+    version = operator.attrgetter("st_ino", "st_size", "st_mtime_ns")
+    before = version(path.stat())
+    try:
+        yield
+    finally:
+        if version(path.stat()) != before:
+            raise weightd.CheckpointChangedError(
+                f"{str(path)!r} changed while it was loaded; load it again once it is fully written"
+            )
+
+
+def _load_apart(
+    path: Path, map_location: str | torch.device | None, safe: bool
+) -> dict[str, torch.Tensor]:
+    """Views that overlap in the file may each get memory of their own."""
     if (cached := _load_cached(path, map_location, safe)) is not None:
         return cached
     tensors = _load_uncached(path, safe)
