@@ -2,6 +2,7 @@
 
 #include "client/cpp/loaded_tensors.h"
 #include "client/cpp/tensors_container.h"
+#include "client/cpp/whole_heads.h"
 #include "client/transport/connect.h"
 #include "common/os/mapping.h"
 
@@ -33,8 +34,11 @@ StatusOr<TensorsContainer> TensorsContainer::open(const std::string& path_or_nam
     WEIGHTD_ASSIGN_OR_RETURN(remote, RemoteCheckpoint::Open(session, sources, request));
     return OkStatus();
   }));
-  return TensorsContainer(std::make_shared<LoadedTensors>(std::move(remote), std::move(location),
-                                                          std::move(place), options.writable));
+  const auto loaded = std::make_shared<LoadedTensors>(std::move(remote), std::move(location),
+                                                      std::move(place), options.writable);
+  TensorsContainer container(loaded);
+  WEIGHTD_RETURN_IF_ERROR(CheckWholeHeads(options.layout.shard(), *loaded, container));
+  return container;
 }
 
 }  // namespace weightd
