@@ -11,7 +11,7 @@ std::vector<OverlappingViews> FindOverlappingViews(const Manifest& manifest) {
   for (const ManifestEntry& entry : manifest.entries) {
     if (entry.info.nbytes > 0) order.push_back(&entry);
   }
-  std::ranges::stable_sort(order, {}, [](const ManifestEntry* entry) {
+  std::ranges::sort(order, {}, [](const ManifestEntry* entry) {
     return std::pair(entry->storage, entry->offset);
   });
 
