@@ -39,6 +39,11 @@ void EvictionPolicy::Add(SegmentId id, uint64_t bytes, double reload_cost) {
 void EvictionPolicy::Hold(SegmentId id) {
   const Record record = records_.at(id);
   QueueOf(record).MoveTo(held_, record);
+  // A stream holds a segment once for each of its tensors. That is one use, and takes no time.
+  if (last_released_ == id) {
+    record->waiting = false;
+    now_ -= record->bytes;
+  }
   BeginUse(record);
 }
 
@@ -57,6 +62,7 @@ void EvictionPolicy::Release(SegmentId id) {
   record->released_at = now_;
   record->state = State::kIdle;
   record->waiting = true;
+  last_released_ = id;
   idle_in_lru_.Push(held_, record, record->reused ? record->mean_wait : kFirstWait * budget_bytes_);
 }
 

@@ -35,7 +35,7 @@ class EvictionPolicy {
   // make again, where a plain read of a file is 1.
   void Add(SegmentId id, uint64_t bytes, double reload_cost);
 
-  // An idle segment got a holder again.
+  // An idle segment got a holder again. With no other release in between, its last use goes on.
   void Hold(SegmentId id);
 
   // A held segment lost its last holder, and may now be a victim.
@@ -61,6 +61,7 @@ class EvictionPolicy {
   const uint64_t budget_bytes_;
   double now_ = 0;
   double last_add_ = 0;
+  std::optional<SegmentId> last_released_;
   std::optional<SegmentId> last_victim_;
   LruLedger ledger_;
 

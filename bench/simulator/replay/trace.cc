@@ -53,9 +53,9 @@ void TraceBuilder::Use(const Model& model, size_t workers) {
   bytes_in_use_ += model.bytes;
 }
 
-void TraceBuilder::Stream(const Model& model) {
+void TraceBuilder::Stream(const Model& model, size_t tensors_per_segment) {
   for (uint32_t id = model.begin; id < model.end; ++id) {
-    Use({id, id + 1, trace_.segments[id].bytes});
+    for (size_t i = 0; i < tensors_per_segment; ++i) Use({id, id + 1, trace_.segments[id].bytes});
   }
 }
 

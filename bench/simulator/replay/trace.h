@@ -50,8 +50,8 @@ class TraceBuilder {
   // A worker holds all of the model, until `workers` more have started or its room is needed.
   // It streams a model that is larger than the budget.
   void Use(const Model& model, size_t workers = 1);
-  // A worker holds one segment after another.
-  void Stream(const Model& model);
+  // A worker holds one segment after another, each once for each of its tensors.
+  void Stream(const Model& model, size_t tensors_per_segment = 1);
 
   Trace Finish();
 

@@ -78,6 +78,15 @@ void Scan(TraceBuilder& trace) {
   UseSkewed(trace, models, 100);
 }
 
+// Models that fill up to 45% of the budget, and in between 24 others that are each streamed once
+// with get and release.
+void ScanByTensor(TraceBuilder& trace) {
+  const std::vector<Model> models = trace.AddModels(3, 0.2 + 0.25 * trace.Random());
+  UseSkewed(trace, models, 100);
+  for (const Model& model : trace.AddModels(24, 2)) trace.Stream(model, 2 + trace.RandomBelow(15));
+  UseSkewed(trace, models, 100);
+}
+
 void Shifting(TraceBuilder& trace) {
   std::vector<Model> models = Catalogue(trace);
   const int phase = 50 + static_cast<int>(trace.RandomBelow(250));
@@ -138,6 +147,7 @@ constexpr auto kWorkloads = std::to_array<Workload>({
     {"streamed loop", 0.5, StreamedLoop},
     {"bursts", kNearLru, Bursts},
     {"one-off scan", kNearLru, Scan},
+    {"scan by tensor", 0.5, ScanByTensor},
     {"shifting popularity", kNearLru, Shifting},
     {"mixed reload costs", kNearLru, MixedCosts},
     {"recency", kNearLru, Recency},

@@ -55,6 +55,15 @@ TEST_F(PolicyInCache, AScanLeavesWhatWasUsedTwice) {
   EXPECT_EQ(Stream(0, 45), 0);
 }
 
+TEST_F(PolicyInCache, HoldingASegmentForEachOfItsTensorsIsOneUse) {
+  Stream(0, 45);
+  Stream(0, 45);
+  for (uint64_t id = 1000; id < 1000 + 4 * kRoom; ++id) {
+    for (int tensor = 0; tensor < 50; ++tensor) Stream(id, 1);
+  }
+  EXPECT_EQ(Stream(0, 45), 0);
+}
+
 TEST_F(PolicyInCache, ALoopReloadsLittleMoreThanItsExcess) {
   Stream(0, 110);
   for (int round = 0; round < 30; ++round) EXPECT_LE(Stream(0, 110), 11) << round;
