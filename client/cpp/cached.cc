@@ -98,6 +98,7 @@ StatusOr<NamedTensors> cached(const std::string& key, std::span<const std::strin
     const auto handle = std::make_shared<const Handle>(session);
     WEIGHTD_RETURN_IF_ERROR(OfferSources(*handle, inputs));
     request.set_handle(handle->id());
+    ReportWriters(inputs, *request.mutable_sources());
     v1::ClaimResponse response;
     WEIGHTD_RETURN_IF_ERROR(session->Call("Claim", request, response));
     std::unique_ptr<RemoteCheckpoint> remote;

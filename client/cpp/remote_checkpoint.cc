@@ -1,7 +1,7 @@
 #include "client/cpp/remote_checkpoint.h"
 
 #include "client/transport/connect.h"
-#include "common/ipc/wire.h"
+#include "common/os/settle.h"
 
 namespace weightd {
 namespace {
@@ -13,6 +13,8 @@ StatusOr<std::shared_ptr<const Handle>> OpenAt(const std::shared_ptr<Session>& s
   WEIGHTD_RETURN_IF_ERROR(OfferSources(*handle, sources));
   request.set_handle(handle->id());
   ToWire(sources, *request.mutable_sources());
+  // By the time of a resumption, a forked child may share the descriptors.
+  if (!request.has_resume()) ReportWriters(sources, *request.mutable_sources());
   WEIGHTD_RETURN_IF_ERROR(session->Call("Open", request, response));
   return handle;
 }
@@ -61,6 +63,14 @@ Status OfferSources(const Handle& handle, const Sources& sources) {
   std::vector<int> descriptors;
   for (const Source& source : sources) descriptors.push_back(source.file->descriptor());
   return handle.Offer(descriptors);
+}
+
+void ReportWriters(const Sources& sources, WireSources& described) {
+  for (int index = 0; index < described.size(); ++index) {
+    const Writers writers = ProbeWriters(sources[index].file->descriptor());
+    if (writers == Writers::kUnknown) continue;
+    described[index].set_open_for_writing(writers == Writers::kSome);
+  }
 }
 
 StatusOr<std::unique_ptr<RemoteCheckpoint>> RemoteCheckpoint::Open(

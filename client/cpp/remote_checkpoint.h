@@ -9,6 +9,7 @@
 #include "client/cpp/header.h"
 #include "client/transport/session.h"
 #include "common/formats/source.h"
+#include "common/ipc/wire.h"
 #include "weightd/v1/weightd.pb.h"
 
 namespace weightd {
@@ -42,5 +43,9 @@ class RemoteCheckpoint {
 
 // Offers the descriptors of `sources` under `handle`.
 Status OfferSources(const Handle& handle, const Sources& sources);
+
+// Adds which sources have a writer, for a daemon that may not ask. No other thread or process may
+// be probing the same descriptors.
+void ReportWriters(const Sources& sources, WireSources& described);
 
 }  // namespace weightd

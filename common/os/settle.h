@@ -9,16 +9,32 @@
 
 namespace weightd {
 
+enum class Writers { kUnknown, kNone, kSome };
+
+// Whether anybody has the file open, or mapped, for writing. Only its owner and a process with
+// CAP_LEASE can tell. On a network file system the answer means nothing.
+Writers ProbeWriters(int fd);
+
+// What a write through a shared mapping leaves behind.
+enum class WriteTrace {
+  kStamp,
+  kClose,  // Only that a writer came and went: see write_watch.h.
+  kNothing,
+};
+
+WriteTrace WriteTraceOf(const File& file);
+
 struct SettledFile {
   std::shared_ptr<const File> file;  // The version that it settled on.
-  // The file has been quiet for a second but is still open for writing, so its identity does not
-  // vouch for its bytes.
-  bool has_writer = false;
+  Writers writers = Writers::kNone;  // Any that remain have been quiet for a second.
+  WriteTrace trace = WriteTrace::kStamp;
 };
 
 // Returns at once for a file that was closed a few milliseconds ago or earlier. Gives ChangedError
-// for one that keeps changing, and InterruptedError once `keep_waiting` says no.
+// for one that keeps changing, and InterruptedError once `keep_waiting` says no. `reported` is from
+// another process's probe, and counts where ours is not permitted.
 StatusOr<SettledFile> Settle(std::shared_ptr<const File> file,
-                             absl::FunctionRef<bool()> keep_waiting);
+                             absl::FunctionRef<bool()> keep_waiting,
+                             Writers reported = Writers::kUnknown);
 
 }  // namespace weightd

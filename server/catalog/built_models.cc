@@ -26,11 +26,12 @@ StatusOr<BuiltModels::Outcome> BuiltModels::FindOrClaim(Sources sources,
                                                         v1::ClaimResponse& response,
                                                         absl::FunctionRef<bool()> keep_waiting) {
   WEIGHTD_ASSIGN_OR_RETURN(Cache* const cache, places_.Find(request.gpu()));
-  v1::Resumption settled;
-  WEIGHTD_ASSIGN_OR_RETURN(const auto versions, SettleSources(sources, settled, keep_waiting));
+  WEIGHTD_ASSIGN_OR_RETURN(
+      const v1::Resumption settled,
+      SettleSources(sources, request.sources(), places_.write_watch(), keep_waiting));
   std::string key = fmt::format("{} ", user);
   AppendKeyPart(key, request.key());
-  for (const std::string& version : versions) AppendKeyPart(key, version);
+  for (const std::string& version : VersionNames(settled)) AppendKeyPart(key, version);
 
   while (keep_waiting()) {
     MutexLock lock(mutex_);

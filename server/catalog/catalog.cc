@@ -13,9 +13,11 @@ constexpr size_t kMostLabels = 16;
 constexpr size_t kLongestLabel = 4096;
 constexpr uint64_t kSmallestSegmentLimit = 256 * kKiB;
 
-std::string ModelKey(const Sources& sources, const std::vector<std::string>& versions,
-                     const v1::OpenRequest& request, uint64_t largest_segment) {
-  std::string key = fmt::format("{} {} ", static_cast<int>(request.placement()), largest_segment);
+std::string ModelKey(const Sources& sources, const v1::Resumption& settled,
+                     const v1::OpenRequest& request) {
+  const std::vector<std::string> versions = VersionNames(settled);
+  std::string key =
+      fmt::format("{} {} ", static_cast<int>(request.placement()), settled.largest_segment());
   AppendKeyPart(key, request.variant());
   AppendKeyPart(key, request.layout().SerializeAsString());
   for (size_t index = 0; index < sources.size(); ++index) {
@@ -54,8 +56,14 @@ StatusOr<std::shared_ptr<Checkpoint>> Catalog::Open(Sources sources, const v1::O
   if (sources.empty()) return ArgumentError("a checkpoint has at least one source");
   WEIGHTD_ASSIGN_OR_RETURN(Ticket ticket, quotas_.checkpoints.Take(user));
   v1::Resumption& resume = *response.mutable_resume();
-  WEIGHTD_ASSIGN_OR_RETURN(const auto versions, SettleSources(sources, resume, keep_waiting));
-  if (request.has_resume()) WEIGHTD_RETURN_IF_ERROR(CheckSameVersions(sources, request.resume()));
+  WriteWatch& watch = places_.write_watch();
+  WEIGHTD_ASSIGN_OR_RETURN(resume, SettleSources(sources, request.sources(), watch, keep_waiting));
+  if (request.has_resume()) {
+    WEIGHTD_RETURN_IF_ERROR(CheckSameVersions(sources, request.resume(), watch));
+    // The same bytes may have a new name by now. A client can make up a Resumption, so it keeps the
+    // old name only where we know that its user was given that one.
+    if (HasOpened(user, ModelKey(sources, request.resume(), request))) resume = request.resume();
+  }
   resume.set_largest_segment(
       std::max(kSmallestSegmentLimit, request.has_resume() ? request.resume().largest_segment()
                                                            : places_.largest_segment()));
@@ -65,14 +73,13 @@ StatusOr<std::shared_ptr<Checkpoint>> Catalog::Open(Sources sources, const v1::O
       .user = user,
       .label = (request.label().empty() ? sources.front().file->name() : request.label())
                    .substr(0, kLongestLabel),
-      .entry = EntryFor(ModelKey(sources, versions, request, resume.largest_segment())),
+      .entry = EntryFor(ModelKey(sources, resume, request)),
       .ticket = Ticket(nullptr, [this, ticket](const void*) { SweepSoon(); })};
   CatalogEntry& entry = *parts.entry;
   MutexLock building(entry.building);
   parts.model = entry.model;
   if (parts.model == nullptr || parts.model->inherited) {
-    WEIGHTD_ASSIGN_OR_RETURN(
-        parts.model, BuildModel(sources, versions, request, parts.label, resume.largest_segment()));
+    WEIGHTD_ASSIGN_OR_RETURN(parts.model, BuildModel(sources, resume, request, parts.label));
   }
   if (request.has_resume() && request.resume().manifest_hash() != parts.model->manifest_hash) {
     return VersionError("the restarted daemon lays {} out differently; open it again",
@@ -97,6 +104,12 @@ StatusOr<std::shared_ptr<Checkpoint>> Catalog::Open(Sources sources, const v1::O
     state.storages = parts.storages;
   }
   return std::make_shared<Checkpoint>(places_, std::move(parts));
+}
+
+bool Catalog::HasOpened(uid_t user, const std::string& key) {
+  MutexLock lock(mutex_);
+  const auto entry = entries_.find(key);
+  return entry != entries_.end() && entry->second->users.contains(user);
 }
 
 Catalog::EntryPtr Catalog::EntryFor(const std::string& key) {

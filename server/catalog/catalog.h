@@ -78,6 +78,7 @@ class Catalog {
   };
 
   static std::shared_ptr<const Holder> PinHolder(const CatalogEntry& entry, uid_t user);
+  bool HasOpened(uid_t user, const std::string& key);
   // Forgetting: catalog_sweep.cc.
   void SweepSoon();
   void SweepWhenDue(const std::stop_token& stop);

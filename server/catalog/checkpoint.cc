@@ -24,11 +24,10 @@ class Lineage final : public SegmentSource {
 
   Status Read(uint64_t offset, MutableBytes out) const override {
     WEIGHTD_RETURN_IF_ERROR(Sample(offset, out));
-    if (!host_copy_ && !built_) {
-      places_.source_bytes_read() +=
-          SourceBytes(model_->segments[segment_], model_->plan, offset, out.size());
-    }
-    return OkStatus();
+    if (host_copy_ || built_) return OkStatus();
+    places_.source_bytes_read() +=
+        SourceBytes(model_->segments[segment_], model_->plan, offset, out.size());
+    return CheckUnwritten();
   }
 
   Status Sample(uint64_t offset, MutableBytes out) const override {
@@ -50,6 +49,20 @@ class Lineage final : public SegmentSource {
   }
 
  private:
+  // ReadSegment has looked at the stamps, which not every write moves.
+  Status CheckUnwritten() const {
+    std::optional<uint32_t> checked;
+    for (const Segment::Member& member : model_->segments[segment_].members) {
+      for (const Piece& piece : model_->plan.recipes[member.recipe].pieces) {
+        const uint32_t source = model_->storages[piece.storage].range.source;
+        if (model_->eras[source] == 0 || std::exchange(checked, source) == source) continue;
+        const File& file = storages_->source(source).file();
+        if (places_.write_watch().WrittenSince(file, model_->eras[source])) return file.Changed();
+      }
+    }
+    return OkStatus();
+  }
+
   const std::shared_ptr<const Model> model_;
   const std::shared_ptr<const StorageReader> storages_;
   const bool built_;

@@ -10,9 +10,14 @@
 #include "common/ipc/wire.h"
 #include "common/layout/planner.h"
 #include "common/layout/recipe.h"
+#include "server/catalog/versions.h"
 
 namespace weightd {
 namespace {
+
+// The reload cost of what a worker built. Losing one of its 64 or so segments runs the whole build
+// again, which reads and then transforms.
+constexpr double kBuildCost = 128;
 
 // Hands out room on manifest pages, and starts a new one when the last is full.
 class Pager {
@@ -117,10 +122,9 @@ double ReloadCost(const Segment& segment, const Model& model) {
 }  // namespace
 
 StatusOr<std::shared_ptr<const Model>> BuildModel(const Sources& sources,
-                                                  std::span<const std::string> versions,
+                                                  const v1::Resumption& settled,
                                                   const v1::OpenRequest& request,
-                                                  const std::string& label,
-                                                  uint64_t largest_segment) {
+                                                  const std::string& label) {
   WEIGHTD_ASSIGN_OR_RETURN(Manifest manifest, ReadManifest(sources, request.variant()));
   auto model = std::make_shared<Model>();
   model->format = manifest.format;
@@ -130,12 +134,14 @@ StatusOr<std::shared_ptr<const Model>> BuildModel(const Sources& sources,
   if (!plan.ok()) return WithContext(plan.status(), Quote(label));
   model->plan = *std::move(plan);
   model->segments = PackSegments(model->plan, model->storages,
-                                 {.largest_segment = largest_segment,
+                                 {.largest_segment = settled.largest_segment(),
                                   .in_place = request.placement() == v1::PLACEMENT_MAPPED});
+  for (const v1::FileVersion& version : settled.versions()) model->eras.push_back(version.era());
+  const std::vector<std::string> versions = VersionNames(settled);
   for (const Segment& segment : model->segments) {
     model->segment_ids.push_back(
         SegmentId::Describe(SegmentKey(segment, model->plan, model->storages, versions)));
-    model->reload_costs.push_back(ReloadCost(segment, *model));
+    model->reload_costs.push_back(request.has_claim() ? kBuildCost : ReloadCost(segment, *model));
   }
   Paginate(manifest, *model);
   model->manifest_hash = HashOf(model->pages);

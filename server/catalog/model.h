@@ -3,7 +3,6 @@
 #pragma once
 
 #include <memory>
-#include <span>
 #include <string>
 #include <vector>
 
@@ -18,7 +17,8 @@ struct Model {
   std::string format;
   std::string metadata_json;
   std::vector<Storage> storages;
-  Plan plan;  // Only its recipes: the pages have the tensors.
+  std::vector<uint64_t> eras;  // Of each source: see write_watch.h.
+  Plan plan;                   // Only its recipes: the pages have the tensors.
   uint64_t tensor_count = 0;
   std::vector<Segment> segments;
   std::vector<SegmentId> segment_ids;  // In domain 0.
@@ -28,11 +28,9 @@ struct Model {
   bool inherited = false;      // From an earlier daemon, and so without storages and plan.
 };
 
-// `versions` has one name for each source, equal only for equal bytes.
 StatusOr<std::shared_ptr<const Model>> BuildModel(const Sources& sources,
-                                                  std::span<const std::string> versions,
+                                                  const v1::Resumption& settled,
                                                   const v1::OpenRequest& request,
-                                                  const std::string& label,
-                                                  uint64_t largest_segment);
+                                                  const std::string& label);
 
 }  // namespace weightd

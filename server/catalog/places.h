@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "common/config/settings.h"
+#include "common/os/write_watch.h"
 #include "server/cache/cache.h"
 
 namespace weightd {
@@ -35,12 +36,14 @@ class Places {
   uint64_t largest_segment() const { return largest_segment_; }
 
   ReadPool& pool() { return pool_; }
+  WriteWatch& write_watch() { return write_watch_; }
   std::atomic<uint64_t>& source_bytes_read() { return source_bytes_read_; }
 
  private:
   const Settings settings_;
   uint64_t largest_segment_ = 0;
   std::atomic<uint64_t> source_bytes_read_ = 0;
+  WriteWatch write_watch_;
   std::unique_ptr<Cache> host_;
   Mutex adding_;  // Held while a GPU starts, which is slow.
   Mutex mutex_;

@@ -105,6 +105,8 @@ Status Run(int argc, char** argv) {
   WEIGHTD_ASSIGN_OR_RETURN(const auto settings, ReadDaemonSettings(argc, argv));
   if (!settings) return OkStatus();
   std::signal(SIGPIPE, SIG_IGN);
+  // Of two threads that probe one descriptor for writers, the first to end undoes F_SETSIG.
+  std::signal(SIGIO, SIG_IGN);
   RaiseDescriptorLimit();
   ConfigureLog(settings->json_log);
   UniqueFd parent;

@@ -65,6 +65,10 @@ Status HandOver(Daemon& daemon, int successor, std::span<Connection* const> conn
     *handover.add_sessions() = std::move(handed);
     descriptors.push_back(connection->socket());
   }
+  if (const WriteWatch& watch = daemon.places.write_watch(); watch.descriptor() >= 0) {
+    handover.set_write_watch(watch.id());
+    descriptors.push_back(watch.descriptor());
+  }
   daemon.catalog.HandOver(handover);
   daemon.built.HandOver(handover);
   WEIGHTD_RETURN_IF_ERROR(SendAll(successor, handover, descriptors));

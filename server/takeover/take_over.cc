@@ -37,7 +37,9 @@ StatusOr<v1::Handover> ReceiveAll(int socket, std::vector<UniqueFd>& descriptors
       !handover.ParseFromFileDescriptor(state[0].get())) {
     return VersionError("the running daemon's state cannot be read; stop it and start afresh");
   }
-  while (descriptors.size() < kOwnDescriptors + handover.blocks_size() + handover.sessions_size()) {
+  const size_t count = kOwnDescriptors + handover.blocks_size() + handover.sessions_size() +
+                       (handover.has_write_watch() ? 1 : 0);
+  while (descriptors.size() < count) {
     WEIGHTD_ASSIGN_OR_RETURN(std::vector<UniqueFd> batch, ReceiveDescriptors(socket));
     std::ranges::move(batch, std::back_inserter(descriptors));
   }
@@ -78,6 +80,9 @@ StatusOr<Inheritance> Inherit(Daemon& daemon, const v1::Handover& handover,
       session->Inherit(lease.handle(), lease.segment(), blocks.at(lease.block()));
     }
     inheritance.connections.push_back(std::move(connection));
+  }
+  if (handover.has_write_watch()) {
+    daemon.places.write_watch().Inherit(std::move(*next), handover.write_watch());
   }
   WEIGHTD_RETURN_IF_ERROR(daemon.catalog.Inherit(handover));
   daemon.built.Inherit(handover, daemon.catalog);

@@ -83,6 +83,39 @@ def test_a_checkpoint_of_four_budgets_streams_in_one_read(tight, tmp_path, ahead
     assert_same(load(tmp_path / "model", placement="mapped"), expected)
 
 
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_scan_spares_a_model_in_use(start_daemon, tmp_path, streamed):
+    start_daemon("--host-budget", "96MiB")
+    save_random(tmp_path / "hot", 32, seed=100)
+    for _ in range(3):
+        load(tmp_path / "hot")
+    for seed in range(24):
+        save_random(tmp_path / "once", 8, seed=seed)
+        with weightd.open(tmp_path / "once", framework="numpy") as checkpoint:
+            if not streamed:
+                checkpoint.load_all()
+            for name in checkpoint.names():
+                checkpoint.get(name)
+                checkpoint.release(name)
+    before = stat("source_bytes_read")
+    load(tmp_path / "hot")
+    assert stat("source_bytes_read") == before
+
+
+def test_what_was_built_outlasts_what_is_only_read(start_daemon, tmp_path):
+    start_daemon("--host-budget", "16MiB")
+    for seed in range(4):
+        save_random(tmp_path / str(seed), seed=seed + 1)
+    for _ in range(3):
+        for seed in range(4):
+            load(tmp_path / str(seed))
+        weightd.cached("built", random_state, framework="numpy")
+    for _ in range(5):
+        for seed in range(4):
+            load(tmp_path / str(seed))
+        weightd.cached("built", pytest.fail, framework="numpy")
+
+
 def test_a_prefetch_gives_way_to_a_get(tight, models):
     first, second, _ = models
     with weightd.open(first, framework="numpy") as waiting:

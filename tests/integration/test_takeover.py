@@ -58,6 +58,41 @@ def test_segments_leases_pins_and_builds_pass_on_and_nothing_is_read(daemon, tak
     assert not os.path.exists(successor.socket)
 
 
+@pytest.mark.parametrize("event", ["open for writing", "renamed over", "deleted"])
+def test_a_container_keeps_its_segments_whatever_befell_its_unchanged_file(
+    take_over, tmp_path, event
+):
+    path = tmp_path / "model"
+    expected = save_random(path, 2, 32 * MIB)
+    with open(path, "r+b" if event == "open for writing" else "rb"):
+        checkpoint = weightd.open(path, framework="numpy")
+        checkpoint.get("layer.000")
+        checkpoint.release("layer.000")
+        if event == "renamed over":
+            save_random(path, seed=1)
+        elif event == "deleted":
+            path.unlink()
+        successor = take_over()
+        assert_same(checkpoint.load_all(), expected)
+    assert successor.stats()["source_bytes_read"] == 32 * MIB
+
+
+def test_a_resumption_cannot_name_a_version_that_its_user_never_opened(daemon, tmp_path):
+    save_random(tmp_path / "model")
+    with StockClient(daemon.socket) as client, open(tmp_path / "model", "rb") as file:
+
+        def open_at(handle, **fields):
+            client.exchange([file.fileno()], offer={"handle": handle})
+            return client.call("Open", handle=handle, sources=[{"name": b"model"}], **fields).resume
+
+        real = open_at(1)
+        made_up = client.pb.Resumption()
+        made_up.CopyFrom(real)
+        made_up.versions[0].changed_ns += 1
+        made_up.versions[0].links += 1
+        assert open_at(2, resume=made_up) == real
+
+
 def test_busy_workers_see_no_error(take_over, tmp_path):
     expected = save_random(tmp_path / "model", 8, 4 * MIB)
     stop = threading.Event()

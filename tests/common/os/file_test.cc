@@ -20,7 +20,7 @@ class OpenFile : public testing::Test {
     path_ = folder_.Write("file", bytes);
     ASSERT_OK_AND_ASSIGN(const auto opened, File::Open(path_));
     ASSERT_OK_AND_ASSIGN(const SettledFile settled, Settle(opened, [] { return true; }));
-    EXPECT_FALSE(settled.has_writer);
+    EXPECT_EQ(settled.writers, Writers::kNone);
     file_ = settled.file;
   }
 
