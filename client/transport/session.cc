@@ -4,17 +4,26 @@
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <system_error>
+#include <thread>
 
 #include "common/ipc/packet.h"
 
 namespace weightd {
 namespace {
 
+// Descriptors in a packet. Past 64, Linux grows the process's table, which stalls one with threads
+// for milliseconds. And the daemon receives them before it can make room for them.
+constexpr size_t kBatch = 32;
+
 // Never destroyed, since tensors may outlive static destructors.
 std::vector<Session*>& LiveSessions() ABSL_EXCLUSIVE_LOCKS_REQUIRED(session_mutex) {
   static auto& sessions = *new std::vector<Session*>();
   return sessions;
 }
+
+// Whether a thread waits to send what a stalled daemon had no room for.
+bool posting_later ABSL_GUARDED_BY(session_mutex) = false;
 
 }  // namespace
 
@@ -95,6 +104,46 @@ StatusOr<std::unique_ptr<GrpcChannel>> Session::TakeChannel() {
   return channel;
 }
 
+void Session::Post(const v1::SessionRequest& request) {
+  if (MutexLock lock(session_mutex); socket_.Post(request) || posting_later) return;
+  FinishPosting(std::chrono::milliseconds(100));
+}
+
+bool Session::FlushAll() {
+  bool all = true;
+  for (Session* session : LiveSessions()) all &= session->socket_.Flush();
+  return all;
+}
+
+// Not Sleep: this runs in destructors and fork handlers, which cannot pass an interruption on.
+bool Session::FlushAllWithin(std::chrono::milliseconds patience) {
+  const auto deadline = std::chrono::steady_clock::now() + patience;
+  do {
+    if (MutexLock lock(session_mutex); FlushAll()) return true;
+    std::this_thread::sleep_for(std::chrono::microseconds(200));
+  } while (std::chrono::steady_clock::now() < deadline);
+  return false;
+}
+
+// What is left after `patience` goes to a thread, since this process may never call again.
+void Session::FinishPosting(std::chrono::milliseconds patience) {
+  if (FlushAllWithin(patience)) return;
+  MutexLock lock(session_mutex);
+  if (std::exchange(posting_later, true)) return;
+  try {
+    std::thread([] {
+      while (true) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(20));
+        MutexLock lock(session_mutex);
+        posting_later = !FlushAll();
+        if (!posting_later) return;
+      }
+    }).detach();
+  } catch (const std::system_error&) {
+    posting_later = false;  // At the limit on threads, it goes with the next request.
+  }
+}
+
 void Session::BeforeFork() ABSL_NO_THREAD_SAFETY_ANALYSIS {
   container_mutex.lock();
   session_mutex.lock();
@@ -110,8 +159,11 @@ void Session::AfterFork(bool in_child) ABSL_NO_THREAD_SAFETY_ANALYSIS {
     session->token_.clear();
     session->idle_channels_.clear();
   }
+  if (in_child) posting_later = false;
   session_mutex.unlock();
   container_mutex.unlock();
+  // The child's session starts only once the daemon has the request, and the parent may exit soon.
+  if (!in_child) FinishPosting(std::chrono::seconds(1));
 }
 
 Handle::Handle(std::shared_ptr<Session> session)
@@ -122,7 +174,7 @@ Handle::Handle(std::shared_ptr<Session> session)
 Handle::~Handle() {
   v1::SessionRequest request;
   request.mutable_release()->set_handle(id_);
-  session_->socket_.Post(request);
+  session_->Post(request);
   --session_->live_handles_;
 }
 
@@ -130,7 +182,7 @@ Status Handle::Offer(std::span<const int> descriptors) const {
   v1::SessionRequest request;
   request.mutable_offer()->set_handle(id_);
   while (!descriptors.empty()) {
-    const auto batch = descriptors.first(std::min(descriptors.size(), kMostDescriptorsInPacket));
+    const auto batch = descriptors.first(std::min(descriptors.size(), kBatch));
     WEIGHTD_RETURN_IF_ERROR(session_->socket_.Exchange(request, batch).status());
     descriptors = descriptors.subspan(batch.size());
   }
@@ -139,9 +191,6 @@ Status Handle::Offer(std::span<const int> descriptors) const {
 
 Status Handle::Fetch(std::span<const uint32_t> items,
                      absl::FunctionRef<Status(size_t, std::vector<UniqueFd>)> use) const {
-  // Past 64 descriptors Linux grows the process's table, which stalls one with threads for
-  // milliseconds.
-  constexpr size_t kBatch = 32;
   for (size_t first = 0; first < items.size(); first += kBatch) {
     const auto batch = items.subspan(first, std::min(kBatch, items.size() - first));
     v1::SessionRequest request;
@@ -158,7 +207,7 @@ void Handle::ReleaseSegment(uint32_t segment, bool awaited) const {
   request.mutable_release()->set_handle(id_);
   request.mutable_release()->add_segments(segment);
   request.mutable_release()->set_awaited(awaited);
-  session_->socket_.Post(request);
+  session_->Post(request);
 }
 
 }  // namespace weightd

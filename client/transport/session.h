@@ -38,6 +38,11 @@ class Session {
   // Null where nothing listens.
   StatusOr<std::unique_ptr<GrpcChannel>> Connect() const;
   StatusOr<std::unique_ptr<GrpcChannel>> TakeChannel();
+  // Waits only a moment for a daemon that has stopped reading.
+  void Post(const v1::SessionRequest& request);
+  static bool FlushAll() ABSL_EXCLUSIVE_LOCKS_REQUIRED(session_mutex);
+  static bool FlushAllWithin(std::chrono::milliseconds patience);
+  static void FinishPosting(std::chrono::milliseconds patience);
   static void BeforeFork();
   static void AfterFork(bool in_child);
   static const int kForkHandlers;

@@ -1,12 +1,12 @@
 #include "client/transport/session_socket.h"
 
-#include <poll.h>
 #include <sys/socket.h>
 
 #include <array>
 #include <tuple>
 
 #include "absl/cleanup/cleanup.h"
+#include "common/os/poll.h"
 
 namespace weightd {
 namespace {
@@ -60,31 +60,13 @@ StatusOr<SessionSocket::Reply> SessionSocket::Exchange(v1::SessionRequest reques
   return reply;
 }
 
-void SessionSocket::Post(const v1::SessionRequest& request) {
-  std::string bytes = request.SerializeAsString();
-  {
-    MutexLock lock(session_mutex);
-    const bool stalled = !unsent_.empty();
-    unsent_.push_back({std::move(bytes)});
-    ++posted_;
-    if (Flush() || stalled) return;
-  }
-  if (!HasRoomSoon()) return;
-  MutexLock lock(session_mutex);
-  Flush();
+bool SessionSocket::Post(const v1::SessionRequest& request) {
+  unsent_.push_back({request.SerializeAsString()});
+  ++posted_;
+  return Flush();
 }
 
-// Not WaitFor: this runs in destructors and fork handlers, which cannot pass an interruption on.
-bool SessionSocket::HasRoomSoon() const {
-  constexpr int kLongestWaitMs = 1000;
-  pollfd watched{.fd = socket_.get(), .events = POLLOUT};
-  return TEMP_FAILURE_RETRY(::poll(&watched, 1, kLongestWaitMs)) > 0;
-}
-
-bool SessionSocket::IsOpen() const {
-  pollfd watched{.fd = socket_.get()};
-  return socket_.valid() && ::poll(&watched, 1, 0) <= 0;
-}
+bool SessionSocket::IsOpen() const { return socket_.valid() && Poll(socket_.get(), 0, {}) <= 0; }
 
 void SessionSocket::BeforeFork(uint64_t next_handle) {
   std::array<int, 2> ends{};
@@ -101,11 +83,7 @@ void SessionSocket::BeforeFork(uint64_t next_handle) {
 
 void SessionSocket::AfterFork(bool in_child) {
   UniqueFd child_socket = std::move(child_socket_);
-  if (!in_child) {
-    // The child's session starts only once the daemon has the request.
-    while (child_socket.valid() && !Flush() && HasRoomSoon()) continue;
-    return;
-  }
+  if (!in_child) return;
   socket_ = std::move(child_socket);
   unsent_.clear();
   std::ignore = exchanges_.release();

@@ -31,9 +31,11 @@ class SessionSocket {
   StatusOr<Reply> Exchange(v1::SessionRequest request, std::span<const int> descriptors = {},
                            Deadline deadline = {});
 
-  // Sends a request that has no reply. It waits at most a moment for a daemon that has stopped
-  // reading; the request then goes with the next one.
-  void Post(const v1::SessionRequest& request);
+  // Queues a request that has no reply, and gives the result of Flush.
+  bool Post(const v1::SessionRequest& request) ABSL_EXCLUSIVE_LOCKS_REQUIRED(session_mutex);
+
+  // Sends what the socket has room for. True once nothing is left.
+  bool Flush() ABSL_EXCLUSIVE_LOCKS_REQUIRED(session_mutex);
 
   // Whether something posted may not have taken effect yet.
   bool has_unconfirmed() const { return posted_ != confirmed_; }
@@ -55,9 +57,6 @@ class SessionSocket {
     UniqueFd descriptor;
   };
 
-  // True once nothing is left to send.
-  bool Flush() ABSL_EXCLUSIVE_LOCKS_REQUIRED(session_mutex);
-  bool HasRoomSoon() const;
   Status Send(const std::string& bytes, std::span<const int> descriptors, Deadline deadline);
 
   UniqueFd socket_;  // Changes only in a child, while it has one thread.

@@ -1,9 +1,9 @@
 #include "client/transport/wait.h"
 
-#include <poll.h>
-
 #include <algorithm>
 #include <atomic>
+
+#include "common/os/poll.h"
 
 namespace weightd {
 namespace {
@@ -28,9 +28,7 @@ StatusOr<bool> WaitFor(int fd, short events, Deadline deadline) {
   while (true) {
     const milliseconds left =
         deadline ? std::chrono::ceil<milliseconds>(*deadline - steady_clock::now()) : kTick;
-    pollfd watched{.fd = fd, .events = events};
-    const auto timeout = static_cast<int>(std::clamp(left, milliseconds(0), kTick).count());
-    if (::poll(&watched, 1, timeout) > 0) return true;
+    if (Poll(fd, events, std::clamp(left, milliseconds(0), kTick)) > 0) return true;
     WEIGHTD_RETURN_IF_ERROR(CheckInterrupt());
     if (deadline && steady_clock::now() >= *deadline) return false;
   }

@@ -1,19 +1,16 @@
 // Blocking packets between two daemons, with a time limit.
 #pragma once
 
-#include <poll.h>
-
 #include <span>
 #include <string_view>
 
 #include "common/ipc/packet.h"
+#include "common/os/poll.h"
 
 namespace weightd::takeover {
 
 inline Status WaitFor(int socket, short events) {
-  constexpr int kLimitMs = 30'000;
-  pollfd watched{.fd = socket, .events = events};
-  if (TEMP_FAILURE_RETRY(::poll(&watched, 1, kLimitMs)) == 1) return OkStatus();
+  if (TEMP_FAILURE_RETRY(Poll(socket, events, std::chrono::seconds(30))) == 1) return OkStatus();
   return SystemError("the other daemon does not answer");
 }
 
