@@ -3,11 +3,11 @@
 #include <CLI/CLI.hpp>
 #include <filesystem>
 
-#include "absl/strings/numbers.h"
 #include "common/base/text.h"
 #include "common/base/version.h"
 #include "common/config/user_socket.h"
 #include "server/main/config_file.h"
+#include "server/metrics/http_server.h"
 
 namespace weightd {
 namespace {
@@ -55,13 +55,7 @@ Status Complete(Settings& settings) {
   if (!settings.feature_file.empty()) {
     settings.feature_file = std::filesystem::absolute(settings.feature_file);
   }
-  const size_t colon = settings.http.rfind(':');
-  if (uint32_t port = 0;
-      !settings.http.empty() &&
-      (colon == std::string::npos || !absl::SimpleAtoi(settings.http.substr(colon + 1), &port) ||
-       port > UINT16_MAX)) {
-    return ArgumentError("http: {} is not HOST:PORT", Quote(settings.http));
-  }
+  if (!settings.http.empty()) WEIGHTD_RETURN_IF_ERROR(ParseHttpAddress(settings.http).status());
   if (settings.socket.empty()) {
     WEIGHTD_ASSIGN_OR_RETURN(settings.socket, UserSocketPath());
   }

@@ -5,7 +5,10 @@
 
 #include <array>
 #include <cerrno>
+#include <filesystem>
 #include <tuple>
+
+#include "server/log/log.h"
 
 namespace weightd {
 
@@ -28,11 +31,9 @@ StatusOr<UniqueFd> Detach() {
 
 void FinishDetaching(UniqueFd parent, const std::string& log_path) {
   const UniqueFd nothing(::open("/dev/null", O_RDWR | O_CLOEXEC));
-  const UniqueFd log(
-      ::open(log_path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW, 0600));
-  ::dup2(nothing.get(), STDIN_FILENO);
-  ::dup2(nothing.get(), STDOUT_FILENO);
-  ::dup2(log.valid() ? log.get() : nothing.get(), STDERR_FILENO);
+  for (const int standard : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO})
+    ::dup2(nothing.get(), standard);
+  LogToFile(std::filesystem::absolute(log_path));
   std::ignore = ::chdir("/");
   std::ignore = ::write(parent.get(), "", 1);
 }

@@ -10,6 +10,7 @@
 #include <deque>
 #include <thread>
 
+#include "absl/strings/numbers.h"
 #include "common/base/text.h"
 #include "server/log/log.h"
 #include "server/metrics/metrics.h"
@@ -103,13 +104,23 @@ class Server final : public HttpServer {
 
 }  // namespace
 
-StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const std::string& address,
-                                                        Daemon& daemon) {
+StatusOr<HostAndPort> ParseHttpAddress(const std::string& address) {
   const size_t colon = address.rfind(':');
+  uint32_t port = 0;
+  if (colon == std::string::npos || !absl::SimpleAtoi(address.substr(colon + 1), &port) ||
+      port > UINT16_MAX) {
+    return ArgumentError("http: {} is not HOST:PORT", Quote(address));
+  }
   std::string host = address.substr(0, colon);
   if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
+  return HostAndPort{std::move(host), std::to_string(port)};
+}
+
+StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const std::string& address,
+                                                        Daemon& daemon) {
+  WEIGHTD_ASSIGN_OR_RETURN(const HostAndPort parsed, ParseHttpAddress(address));
   try {
-    return std::make_unique<Server>(host, address.substr(colon + 1), daemon);
+    return std::make_unique<Server>(parsed.host, parsed.port, daemon);
   } catch (const boost::system::system_error& error) {
     return SystemError("--http {}: {}", Quote(address), error.code().message());
   }

@@ -8,9 +8,16 @@
 
 namespace weightd {
 
+struct HostAndPort {
+  std::string host;
+  std::string port;
+};
+
+// Takes HOST:PORT, with an IPv6 host in brackets.
+StatusOr<HostAndPort> ParseHttpAddress(const std::string& address);
+
 class HttpServer {
  public:
-  // `address` is HOST:PORT, with an IPv6 host in brackets.
   static StatusOr<std::unique_ptr<HttpServer>> Start(const std::string& address, Daemon& daemon);
 
   virtual ~HttpServer() = default;
