@@ -40,7 +40,8 @@ class Cache {
     std::string place;        // "host", or a GPU's UUID.
     std::string budget_flag;  // For messages.
     uint64_t budget = 0;
-    size_t most_segments = SIZE_MAX;  // Each takes a descriptor.
+    // For a segment's descriptor. Called before each allocation, with no lock held.
+    std::function<Status()> make_room = OkStatus;
     Clock::duration lease_wait{};
     std::optional<Clock::duration> idle_expiry;
   };
@@ -95,6 +96,9 @@ class Cache {
 
   // Frees at once those of the segments that are not held, and returns the bytes freed.
   uint64_t Evict(std::span<const SegmentId> ids);
+
+  // Frees up to `count` segments that are not held, and returns how many.
+  size_t EvictForDescriptors(size_t count);
 
   bool HasAny(std::span<const SegmentId> ids, uint64_t domain) const;
   Usage UsageOf(std::span<const SegmentId> ids) const;

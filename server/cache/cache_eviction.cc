@@ -25,14 +25,23 @@ uint64_t Cache::Evict(std::span<const SegmentId> ids) {
   return freed;
 }
 
+size_t Cache::EvictForDescriptors(size_t count) {
+  size_t evicted = 0;
+  for (MutexLock lock(mutex_); evicted < count; ++evicted) {
+    Block* const victim = ledger_.Victim(Priority::kForeground);
+    if (victim == nullptr) break;
+    EvictBlock(*victim, "descriptors were running out");
+  }
+  FreeEvicted();
+  return evicted;
+}
+
 // Admission has made sure that enough can be evicted. Only a takeover brings in more than fits.
 void Cache::MakeRoom(uint64_t bytes, Priority priority) {
-  while (true) {
-    const bool over_budget = ledger_.total_bytes() + bytes > options_.budget;
-    const bool too_many = bytes != 0 && ledger_.blocks().size() >= options_.most_segments;
-    Block* const victim = over_budget || too_many ? ledger_.Victim(priority) : nullptr;
+  while (ledger_.total_bytes() + bytes > options_.budget) {
+    Block* const victim = ledger_.Victim(priority);
     if (victim == nullptr) return;
-    EvictBlock(*victim, over_budget ? "the budget was reached" : "descriptors were running out");
+    EvictBlock(*victim, "the budget was reached");
   }
 }
 

@@ -97,6 +97,7 @@ Cache::BlockPtr Cache::StartLoad(const SourcePtr& source, const Lane& lane) {
 }
 
 StatusOr<std::unique_ptr<SegmentBuilder>> Cache::Allocate(const Block& block) {
+  WEIGHTD_RETURN_IF_ERROR(WithContext(options_.make_room(), block.label));
   while (true) {
     FreeEvicted();
     StatusOr<std::unique_ptr<SegmentBuilder>> builder = backend_->Allocate(block.footprint);

@@ -20,6 +20,8 @@ class BuiltModels {
         : models_(models), key_(std::move(key)), sources_(std::move(sources)) {}
     ~Claim();
 
+    const Sources& sources() const { return sources_; }
+
     // Fails if a source changed during the build.
     Status Publish(const Checkpoint& built, const v1::OpenResponse& opened) const;
 

@@ -31,10 +31,10 @@ std::string ModelKey(const Sources& sources, const v1::Resumption& settled,
 
 struct OpenFiles {
   OpenFiles(const Sources& sources, const Model& model, Ticket ticket)
-      : reader(sources, model.storages), ticket(std::move(ticket)) {}
+      : ticket(std::move(ticket)), reader(sources, model.storages) {}
 
+  Ticket ticket;  // Ends after the files have closed.
   StorageReader reader;
-  Ticket ticket;
 };
 
 void Remember(std::vector<std::string>& labels, const std::string& label) {
@@ -52,7 +52,8 @@ Catalog::Catalog(Places& places, Quotas& quotas)
 
 StatusOr<std::shared_ptr<Checkpoint>> Catalog::Open(Sources sources, const v1::OpenRequest& request,
                                                     uid_t user, v1::OpenResponse& response,
-                                                    absl::FunctionRef<bool()> keep_waiting) {
+                                                    absl::FunctionRef<bool()> keep_waiting,
+                                                    Ticket files) {
   if (sources.empty()) return ArgumentError("a checkpoint has at least one source");
   WEIGHTD_ASSIGN_OR_RETURN(Ticket ticket, quotas_.checkpoints.Take(user));
   v1::Resumption& resume = *response.mutable_resume();
@@ -98,7 +99,6 @@ StatusOr<std::shared_ptr<Checkpoint>> Catalog::Open(Sources sources, const v1::O
   Remember(state.labels, parts.label);
   parts.storages = state.storages.lock();
   if (parts.storages == nullptr) {
-    WEIGHTD_ASSIGN_OR_RETURN(Ticket files, quotas_.files.Take(user, sources.size()));
     const auto open = std::make_shared<OpenFiles>(sources, *parts.model, std::move(files));
     parts.storages = {open, &open->reader};
     state.storages = parts.storages;

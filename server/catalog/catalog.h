@@ -43,10 +43,11 @@ class Catalog {
  public:
   Catalog(Places& places, Quotas& quotas);
 
-  // `sources` have been proved readable by `user`.
+  // `sources` have been proved readable by `user`, and `files` counts their descriptors.
   StatusOr<std::shared_ptr<Checkpoint>> Open(Sources sources, const v1::OpenRequest& request,
                                              uid_t user, v1::OpenResponse& response,
-                                             absl::FunctionRef<bool()> keep_waiting);
+                                             absl::FunctionRef<bool()> keep_waiting,
+                                             Ticket files = {});
 
   Status Pin(Checkpoint& checkpoint, Cache& cache, KeepWaiting keep_waiting,
              bool configured = false);

@@ -46,6 +46,8 @@ class Checkpoint {
   uid_t user() const { return parts_.user; }
   const std::string& label() const { return parts_.label; }
   const std::shared_ptr<CatalogEntry>& entry() const { return parts_.entry; }
+  // Keeps its files open, and nothing else.
+  std::shared_ptr<const void> files() const { return parts_.storages; }
 
   // Those that the daemon loads, as opposed to those that clients map in place.
   std::vector<uint32_t> LoadedSegments() const;

@@ -5,7 +5,6 @@
 #include "common/base/parallel.h"
 #include "common/cuda/device.h"
 #include "common/os/memory_limit.h"
-#include "server/catalog/quota.h"
 #include "server/memory/cuda_memory.h"
 #include "server/memory/host_memory.h"
 
@@ -25,12 +24,13 @@ Places::Places(const Settings& settings)
   const uint64_t budget = settings.host_budget.value_or(MemoryLimit() / 4 * 3);
   const uint64_t smallest = std::min(budget, settings.gpu_budget.value_or(budget));
   largest_segment_ = std::min(smallest / 8, kGiB);
-  host_ = std::make_unique<Cache>(Cache::Options{.place = "host",
-                                                 .budget_flag = "--host-budget",
-                                                 .budget = budget,
-                                                 .most_segments = DescriptorLimit() / 2,
-                                                 .lease_wait = settings.lease_wait},
-                                  CreateHostBackend(), pool_);
+  host_ = std::make_unique<Cache>(
+      Cache::Options{.place = "host",
+                     .budget_flag = "--host-budget",
+                     .budget = budget,
+                     .make_room = [this] { return descriptors_.MakeRoom(); },
+                     .lease_wait = settings.lease_wait},
+      CreateHostBackend(), pool_);
 }
 
 StatusOr<Cache*> Places::Find(const std::string& gpu) {
@@ -50,7 +50,7 @@ StatusOr<Cache*> Places::Find(const std::string& gpu) {
       Cache::Options{.place = device->uuid(),
                      .budget_flag = "--gpu-budget",
                      .budget = settings_.gpu_budget.value_or(device->total_bytes() / 10 * 9),
-                     .most_segments = DescriptorLimit() / 8,
+                     .make_room = [this] { return descriptors_.MakeRoom(); },
                      .lease_wait = settings_.lease_wait,
                      .idle_expiry = settings_.gpu_idle},
       std::move(backend), pool_);

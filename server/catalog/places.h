@@ -13,6 +13,7 @@
 #include "common/config/settings.h"
 #include "common/os/write_watch.h"
 #include "server/cache/cache.h"
+#include "server/catalog/descriptors.h"
 
 namespace weightd {
 
@@ -35,6 +36,7 @@ class Places {
   // Small enough that several fit the smallest budget.
   uint64_t largest_segment() const { return largest_segment_; }
 
+  Descriptors& descriptors() { return descriptors_; }
   ReadPool& pool() { return pool_; }
   WriteWatch& write_watch() { return write_watch_; }
   std::atomic<uint64_t>& source_bytes_read() { return source_bytes_read_; }
@@ -44,6 +46,7 @@ class Places {
   uint64_t largest_segment_ = 0;
   std::atomic<uint64_t> source_bytes_read_ = 0;
   WriteWatch write_watch_;
+  Descriptors descriptors_{[this] { return All(); }};
   std::unique_ptr<Cache> host_;
   Mutex adding_;  // Held while a GPU starts, which is slow.
   Mutex mutex_;

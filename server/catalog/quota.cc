@@ -1,7 +1,5 @@
 #include "server/catalog/quota.h"
 
-#include <unistd.h>
-
 namespace weightd {
 
 StatusOr<Ticket> Quota::Take(uid_t user, size_t count) {
@@ -11,12 +9,12 @@ StatusOr<Ticket> Quota::Take(uid_t user, size_t count) {
     return OutOfMemoryError("a user may have at most {} {}; end some first", limit_, what_);
   }
   taken += count;
+  total_ += count;
   return Ticket(this, [user, count](Quota* quota) {
     MutexLock lock(quota->mutex_);
     quota->taken_[user] -= count;
+    quota->total_ -= count;
   });
 }
-
-size_t DescriptorLimit() { return static_cast<size_t>(::sysconf(_SC_OPEN_MAX)); }
 
 }  // namespace weightd

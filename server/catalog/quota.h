@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <atomic>
 #include <memory>
 #include <string_view>
 
@@ -21,21 +22,23 @@ class Quota {
 
   StatusOr<Ticket> Take(uid_t user, size_t count = 1);
 
+  // Of all users.
+  size_t total() const { return total_; }
+
  private:
   const std::string_view what_;
   const size_t limit_;
+  std::atomic<size_t> total_ = 0;
   Mutex mutex_;
   absl::flat_hash_map<uid_t, size_t> taken_ ABSL_GUARDED_BY(mutex_);
 };
 
-// The descriptors that this process may have open.
-size_t DescriptorLimit();
-
 struct Quotas {
   Quota sessions{"sessions", 4096};
   Quota calls{"calls in progress", 2048};
+  // Also those of reflection, which need no session. Larger, so that a call meets `calls` first.
+  Quota threads{"threads of the daemon", 2560};
   Quota checkpoints{"open checkpoints", 8192};
-  Quota files{"files open at the daemon", DescriptorLimit() / 4 * 3};
 };
 
 }  // namespace weightd

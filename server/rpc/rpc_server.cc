@@ -6,7 +6,10 @@
 #include <grpcpp/server_builder.h>
 #include <grpcpp/server_posix.h>
 
+#include "absl/strings/numbers.h"
+#include "absl/strings/strip.h"
 #include "common/ipc/packet.h"
+#include "common/ipc/socket_options.h"
 #include "common/ipc/wire.h"
 #include "server/log/log.h"
 #include "weightd/v1/weightd.grpc.pb.h"
@@ -29,10 +32,11 @@ class Service final : public v1::Weightd::Service {
                     v1::OpenResponse* response) override {
     return Fill(*context, request->handle(), [&](const Call& call) -> StatusOr<Holding> {
       WEIGHTD_ASSIGN_OR_RETURN(Sources sources,
-                               FromWire(request->sources(), std::move(call.offered)));
+                               FromWire(request->sources(), std::move(call.offered.descriptors)));
       WEIGHTD_ASSIGN_OR_RETURN(
-          auto checkpoint, daemon_.catalog.Open(std::move(sources), *request, call.session.user(),
-                                                *response, call.wanted));
+          auto checkpoint,
+          daemon_.catalog.Open(std::move(sources), *request, call.session.user(), *response,
+                               call.wanted, std::move(call.offered.ticket)));
       if (request->has_claim()) {
         WEIGHTD_ASSIGN_OR_RETURN(const auto claim, call.session.FindClaim(request->claim()));
         WEIGHTD_RETURN_IF_ERROR(claim->Publish(*checkpoint, *response));
@@ -122,8 +126,8 @@ class Service final : public v1::Weightd::Service {
     return Fill(*context, request->handle(), [&](const Call& call) -> StatusOr<Holding> {
       WEIGHTD_ASSIGN_OR_RETURN(Sources files, daemon_.named.Find(*request));
       ToWire(files, *response->mutable_sources());
-      WEIGHTD_ASSIGN_OR_RETURN(Ticket ticket,
-                               daemon_.quotas.files.Take(call.session.user(), files.size()));
+      WEIGHTD_ASSIGN_OR_RETURN(
+          Ticket ticket, daemon_.places.descriptors().Take(call.session.user(), files.size()));
       return Holding{.files = std::move(files), .files_ticket = std::move(ticket)};
     });
   }
@@ -132,11 +136,13 @@ class Service final : public v1::Weightd::Service {
                      v1::ClaimResponse* response) override {
     return Fill(*context, request->handle(), [&](const Call& call) -> StatusOr<Holding> {
       WEIGHTD_ASSIGN_OR_RETURN(Sources sources,
-                               FromWire(request->sources(), std::move(call.offered)));
+                               FromWire(request->sources(), std::move(call.offered.descriptors)));
       WEIGHTD_ASSIGN_OR_RETURN(
           auto outcome, daemon_.built.FindOrClaim(std::move(sources), *request, call.session.user(),
                                                   call.session.holder(), *response, call.wanted));
-      return Holding{.checkpoint = std::move(outcome.found), .claim = std::move(outcome.claim)};
+      if (outcome.claim == nullptr) return Holding{.checkpoint = std::move(outcome.found)};
+      return Holding{.claim = std::move(outcome.claim),
+                     .files_ticket = std::move(call.offered.ticket)};
     });
   }
 
@@ -181,7 +187,7 @@ class Service final : public v1::Weightd::Service {
   // A call that fills a handle.
   struct Call {
     Session& session;
-    std::vector<UniqueFd>& offered;
+    Offered& offered;
     absl::FunctionRef<bool()> wanted;
   };
 
@@ -214,17 +220,50 @@ class Service final : public v1::Weightd::Service {
                     absl::FunctionRef<StatusOr<Holding>(const Call&)> serve) {
     return WithSession(context, [&](Session& session) {
       const auto wanted = [&] { return !context.IsCancelled() && session.Holds(handle); };
-      return session.Fill(
-          handle, [&](std::vector<UniqueFd> offered) { return serve({session, offered, wanted}); });
+      return session.Fill(handle,
+                          [&](Offered offered) { return serve({session, offered, wanted}); });
     });
   }
 
   Daemon& daemon_;
 };
 
+// Counts each thread that serves a call, of any service, against the user of its connection.
+// ResourceQuota::SetMaxThreads would let one user take the threads of all.
+class ThreadCounter final : public grpc::Server::GlobalCallbacks {
+ public:
+  explicit ThreadCounter(Quota& threads) : threads_(threads) {}
+
+  void PreSynchronousRequest(Context* context) override {
+    int socket = -1;
+    const bool known = absl::SimpleAtoi(absl::StripPrefix(context->peer(), "fd:"), &socket);
+    const std::optional<ucred> peer = PeerOf(known ? socket : -1);
+    // Calls whose connection has gone share the quota of a user that does not exist.
+    StatusOr<Ticket> ticket = threads_.Take(peer ? peer->uid : static_cast<uid_t>(-1));
+    if (ticket.ok()) {
+      Held() = *std::move(ticket);
+      return;
+    }
+    LogWarning("refusal", MessageOf(ticket.status()));
+    context->TryCancel();
+  }
+  void PostSynchronousRequest(Context*) override { Held().reset(); }
+
+ private:
+  static Ticket& Held() {
+    thread_local Ticket ticket;
+    return ticket;
+  }
+
+  Quota& threads_;
+};
+
 }  // namespace
 
-RpcServer::RpcServer(Daemon& daemon) : service_(std::make_unique<Service>(daemon)) {
+RpcServer::RpcServer(Daemon& daemon)
+    : descriptors_(daemon.places.descriptors()), service_(std::make_unique<Service>(daemon)) {
+  // Never deleted here: grpc++ keeps it in a shared_ptr, whatever its header says.
+  grpc::Server::SetGlobalCallbacks(new ThreadCounter(daemon.quotas.threads));
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
@@ -240,6 +279,13 @@ RpcServer::RpcServer(Daemon& daemon) : service_(std::make_unique<Service>(daemon
 RpcServer::~RpcServer() = default;
 
 void RpcServer::Serve(UniqueFd connection) {
+  const std::optional<ucred> peer = PeerOf(connection.get());
+  if (!peer) return;
+  if (const Status status = descriptors_.TakeUntilClosed(peer->uid, connection.get());
+      !status.ok()) {
+    return LogWarning("refusal",
+                      fmt::format("a connection of uid {}: {}", peer->uid, MessageOf(status)));
+  }
   grpc::AddInsecureChannelFromFd(server_.get(), connection.Release());
 }
 

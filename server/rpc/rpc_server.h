@@ -14,13 +14,15 @@ namespace weightd {
 
 class RpcServer {
  public:
+  // One in a process.
   explicit RpcServer(Daemon& daemon);
   ~RpcServer();
 
-  // Takes a connected, non-blocking socket.
+  // Takes a connected, non-blocking socket, and closes it if its user is past a limit.
   void Serve(UniqueFd connection);
 
  private:
+  Descriptors& descriptors_;
   std::unique_ptr<grpc::Service> service_;
   std::unique_ptr<grpc::Server> server_;
 };

@@ -2,17 +2,13 @@
 
 #include <sys/socket.h>
 
+#include "absl/cleanup/cleanup.h"
 #include "common/base/version.h"
+#include "common/ipc/socket_options.h"
 #include "server/log/log.h"
 
 namespace weightd {
 namespace {
-
-template <typename Value>
-bool GetOption(int socket, int option, Value& value) {
-  socklen_t size = sizeof value;
-  return ::getsockopt(socket, SOL_SOCKET, option, &value, &size) == 0;
-}
 
 v1::SessionReply ErrorReply(const Status& status) {
   v1::SessionReply reply;
@@ -24,18 +20,20 @@ v1::SessionReply ErrorReply(const Status& status) {
 }  // namespace
 
 std::unique_ptr<Connection> Connection::Accept(UniqueFd socket, Sessions& sessions) {
-  ucred peer{};
-  if (!GetOption(socket.get(), SO_PEERCRED, peer)) return nullptr;
+  const std::optional<ucred> peer = PeerOf(socket.get());
+  if (!peer) return nullptr;
   // Linux gives 0 for a process outside our PID namespace.
-  std::string description = peer.pid == 0 ? fmt::format("a container's process (uid {})", peer.uid)
-                                          : fmt::format("pid {} (uid {})", peer.pid, peer.uid);
-  return std::make_unique<Connection>(std::move(socket), sessions, peer.uid,
+  std::string description = peer->pid == 0
+                                ? fmt::format("a container's process (uid {})", peer->uid)
+                                : fmt::format("pid {} (uid {})", peer->pid, peer->uid);
+  return std::make_unique<Connection>(std::move(socket), sessions, peer->uid,
                                       std::move(description));
 }
 
 Connection::Connection(UniqueFd socket, Sessions& sessions, uid_t user, std::string description)
     : socket_(std::move(socket)),
       sessions_(sessions),
+      user_(user),
       session_(sessions.Start(user, std::move(description))) {
   // Descriptors in unread replies count against the daemon's limit, so only a few replies may wait.
   const int buffer_bytes = 8192;
@@ -48,6 +46,12 @@ Connection::~Connection() {
 
 Transfer Connection::ServeOne(const Loop& loop) {
   Packet packet;
+  const absl::Cleanup close_unused = [&] {
+    if (packet.descriptors.empty()) return;
+    Closer::Owners unused(1,
+                          std::make_shared<std::vector<UniqueFd>>(std::move(packet.descriptors)));
+    sessions_.closer().Drop(user_, std::move(unused));
+  };
   const Transfer received = ReceivePacket(socket_.get(), packet);
   if (received != Transfer::kDone) return received;
   v1::SessionRequest request;
@@ -63,7 +67,8 @@ Transfer Connection::ServeOne(const Loop& loop) {
 Status Connection::Serve(const v1::SessionRequest& request, Packet& packet, const Loop& loop) {
   WEIGHTD_ASSIGN_OR_RETURN(const auto session, StatusOr(session_));
   if (packet.descriptors_lost) {
-    return OutOfMemoryError("the daemon has no free file descriptors; raise its limit");
+    return OutOfMemoryError(
+        "the daemon has no free file descriptors; raise its limit, or offer fewer in a packet");
   }
   if (retired_ && !request.has_release() && !request.has_fork()) {
     return SessionError("the daemon was replaced; start a new session");
@@ -81,8 +86,7 @@ Status Connection::Serve(const v1::SessionRequest& request, Packet& packet, cons
       Reply(reply);
       return OkStatus();
     case v1::SessionRequest::kOffer:
-      WEIGHTD_RETURN_IF_ERROR(
-          session->Offer(request.offer().handle(), std::move(packet.descriptors)));
+      WEIGHTD_RETURN_IF_ERROR(session->Offer(request.offer().handle(), packet.descriptors));
       Reply(reply);
       return OkStatus();
     case v1::SessionRequest::kFetch:
@@ -102,18 +106,17 @@ Status Connection::Serve(const v1::SessionRequest& request, Packet& packet, cons
 }
 
 Status Connection::Fork(const v1::Fork& request, Packet& packet, const Loop& loop) {
-  int type = 0;
-  int domain = 0;
-  ucred maker{};
-  if (packet.descriptors.size() != 1 || !GetOption(packet.descriptors[0].get(), SO_TYPE, type) ||
-      !GetOption(packet.descriptors[0].get(), SO_DOMAIN, domain) || type != SOCK_SEQPACKET ||
-      domain != AF_UNIX || !GetOption(packet.descriptors[0].get(), SO_PEERCRED, maker)) {
+  const int end = packet.descriptors.size() == 1 ? packet.descriptors[0].get() : -1;
+  const std::optional<ucred> maker = PeerOf(end);
+  if (!maker || SocketOption<int>(end, SO_TYPE) != SOCK_SEQPACKET ||
+      SocketOption<int>(end, SO_DOMAIN) != AF_UNIX) {
     return ArgumentError("Fork takes one end of a new SOCK_SEQPACKET socket pair");
   }
   const Session& parent = **session_;
   auto child = std::make_unique<Connection>(
       std::move(packet.descriptors[0]), sessions_, parent.user(),
-      fmt::format("a child of pid {} (uid {})", maker.pid, parent.user()));
+      fmt::format("a child of pid {} (uid {})", maker->pid, parent.user()));
+  packet.descriptors.clear();
   if (child->session_.ok()) parent.ShareWith(**child->session_, request.next_handle());
   child->retired_ = retired_;
   loop.add(std::move(child));

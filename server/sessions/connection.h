@@ -42,6 +42,7 @@ class Connection {
 
   const UniqueFd socket_;
   Sessions& sessions_;
+  const uid_t user_;
   const StatusOr<std::shared_ptr<Session>> session_;
   uint64_t sequence_ = 0;  // Of the request being served.
   bool retired_ = false;

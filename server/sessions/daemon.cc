@@ -11,7 +11,7 @@ v1::Stats Daemon::Stats() {
   stats.set_version(std::string(Version()));
   stats.set_pid(::getpid());
   stats.set_memory_limit_bytes(memory_limit);
-  stats.set_descriptor_limit(DescriptorLimit());
+  stats.set_descriptor_limit(places.descriptors().limit());
   stats.set_source_bytes_read(places.source_bytes_read());
   for (const auto& session : sessions.All()) {
     stats.set_sessions(stats.sessions() + 1);

@@ -19,7 +19,7 @@ struct Daemon {
   Catalog catalog{places, quotas};
   BuiltModels built{places};
   NamedModels named;
-  Sessions sessions{quotas};
+  Sessions sessions{quotas, places.descriptors()};
 };
 
 }  // namespace weightd

@@ -9,6 +9,7 @@
 #include <boost/asio/steady_timer.hpp>
 #include <cerrno>
 #include <csignal>
+#include <deque>
 
 #include "server/log/log.h"
 
@@ -106,7 +107,18 @@ class EventLoop {
   void Add(std::unique_ptr<Connection> connection) {
     clients_.insert(connection.get());
     idle_timer_.cancel();
-    ServeLater(std::make_shared<Client>(io_, std::move(connection)));
+    const auto client = std::make_shared<Client>(io_, std::move(connection));
+    if (client->connection->session() == nullptr) DismissSoon(client);
+    ServeLater(client);
+  }
+
+  // A refused client has a moment to ask and be told why. No quota counts it, so few may wait.
+  void DismissSoon(const std::weak_ptr<Client>& client) {
+    constexpr size_t kMostWaiting = 8;
+    if (dismissals_.size() == kMostWaiting) dismissals_.pop_front();  // Which runs its handler.
+    dismissals_.emplace_back(io_, std::chrono::seconds(2)).async_wait([client](const ErrorCode&) {
+      if (const auto silent = client.lock()) ::shutdown(silent->connection->socket(), SHUT_RD);
+    });
   }
 
   // One request a turn, so that a flood from one client delays no other.
@@ -143,6 +155,7 @@ class EventLoop {
   const EventLoopOptions& options_;
   asio::io_context io_{1};
   asio::steady_timer idle_timer_{io_};
+  std::deque<asio::steady_timer> dismissals_;
   absl::flat_hash_set<Connection*> clients_;
   const Connection::Loop for_connections_{
       .add = [this](auto child) { Add(std::move(child)); },

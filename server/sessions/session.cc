@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/cleanup/cleanup.h"
 #include "common/ipc/packet.h"
 
 namespace weightd {
@@ -12,33 +13,35 @@ constexpr size_t kGivenUpRemembered = 64;
 
 }  // namespace
 
-Session::Session(std::string token, uid_t user, std::string description, Quotas& quotas,
-                 Ticket ticket)
+Session::Session(std::string token, uid_t user, std::string description, Descriptors& descriptors,
+                 Closer& closer, std::vector<Ticket> tickets)
     : token_(std::move(token)),
       user_(user),
       holder_(
           std::make_shared<const Holder>(Holder{Holder::Kind::kSession, std::move(description)})),
-      quotas_(quotas),
-      ticket_(std::move(ticket)) {}
+      descriptors_(descriptors),
+      closer_(closer),
+      tickets_(std::move(tickets)) {}
 
-Status Session::Offer(uint64_t handle, std::vector<UniqueFd> descriptors) {
-  WEIGHTD_ASSIGN_OR_RETURN(Ticket ticket, quotas_.files.Take(user_, descriptors.size()));
+Status Session::Offer(uint64_t handle, std::vector<UniqueFd>& descriptors) {
+  WEIGHTD_ASSIGN_OR_RETURN(Ticket ticket, descriptors_.Take(user_, descriptors.size()));
   MutexLock lock(mutex_);
   WEIGHTD_ASSIGN_OR_RETURN(Slot* const slot, FreshSlot(handle));
   if (!descriptors.empty()) slot->offered_tickets.push_back(std::move(ticket));
   std::ranges::move(descriptors, std::back_inserter(slot->offered));
+  descriptors.clear();
   return OkStatus();
 }
 
-Status Session::Fill(uint64_t handle,
-                     absl::FunctionRef<StatusOr<Holding>(std::vector<UniqueFd>)> call) {
-  std::vector<UniqueFd> offered;
+Status Session::Fill(uint64_t handle, absl::FunctionRef<StatusOr<Holding>(Offered)> call) {
+  Offered offered;
   {
     MutexLock lock(mutex_);
     WEIGHTD_ASSIGN_OR_RETURN(Slot* const slot, FreshSlot(handle));
     slot->begun = true;
-    offered.swap(slot->offered);
-    slot->offered_tickets.clear();
+    offered.descriptors.swap(slot->offered);
+    offered.ticket =
+        std::make_shared<std::vector<Ticket>>(std::exchange(slot->offered_tickets, {}));
   }
   StatusOr<Holding> holding = call(std::move(offered));
   MutexLock lock(mutex_);
@@ -94,7 +97,8 @@ Status Session::Fetch(const v1::Fetch& request,
 }
 
 void Session::Release(const v1::ReleaseRequest& request) {
-  Slot ended;  // Destroyed after the mutex is released.
+  Slot ended;
+  const absl::Cleanup once_unlocked = [&] { End(std::move(ended)); };
   MutexLock lock(mutex_);
   const auto slot = slots_.find(request.handle());
   if (slot == slots_.end()) {
@@ -135,9 +139,12 @@ void Session::ShareWith(Session& child, uint64_t next_handle) const {
 
 void Session::Close() {
   absl::flat_hash_map<uint64_t, Slot> ended;
-  MutexLock lock(mutex_);
-  closed_ = true;
-  ended.swap(slots_);
+  {
+    MutexLock lock(mutex_);
+    closed_ = true;
+    ended.swap(slots_);
+  }
+  for (auto& [handle, slot] : ended) End(std::move(slot));
 }
 
 void Session::ForEachLease(absl::FunctionRef<void(uint64_t, uint32_t, const Lease&)> visit) const {
@@ -152,6 +159,21 @@ void Session::Inherit(uint64_t handle, uint32_t segment, const Lease& lease) {
   Slot& slot = slots_[handle];
   slot.begun = true;
   slot.holding.leases.emplace(segment, lease.Share(holder_));
+}
+
+void Session::End(Slot slot) {
+  Holding& holding = slot.holding;
+  Closer::Owners files;
+  if (!slot.offered.empty()) {
+    files.push_back(std::make_shared<std::vector<UniqueFd>>(std::move(slot.offered)));
+  }
+  if (holding.checkpoint != nullptr) files.push_back(holding.checkpoint->files());
+  if (holding.claim != nullptr) holding.files = holding.claim->sources();
+  for (const Source& source : holding.files) files.push_back(source.file);
+  std::ranges::move(slot.offered_tickets, std::back_inserter(files));
+  if (holding.files_ticket != nullptr) files.push_back(holding.files_ticket);
+  holding = {};
+  closer_.Drop(user_, std::move(files));
 }
 
 StatusOr<Session::Slot*> Session::FreshSlot(uint64_t handle) {

@@ -10,6 +10,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "server/catalog/built_models.h"
+#include "server/sessions/closer.h"
 
 namespace weightd {
 
@@ -22,19 +23,27 @@ struct Holding {
   Ticket files_ticket;
 };
 
+// The descriptors that came for a handle, and what counts them against their user.
+struct Offered {
+  std::vector<UniqueFd> descriptors;
+  Ticket ticket;
+};
+
 class Session {
  public:
-  Session(std::string token, uid_t user, std::string description, Quotas& quotas, Ticket ticket);
+  Session(std::string token, uid_t user, std::string description, Descriptors& descriptors,
+          Closer& closer, std::vector<Ticket> tickets);
 
   const std::string& token() const { return token_; }
   uid_t user() const { return user_; }
   const std::shared_ptr<const Holder>& holder() const { return holder_; }
 
-  Status Offer(uint64_t handle, std::vector<UniqueFd> descriptors);
+  // Leaves `descriptors` to the caller if it refuses them.
+  Status Offer(uint64_t handle, std::vector<UniqueFd>& descriptors);
 
   // Runs the call that fills `handle`, and gives it the offered descriptors. Its result is dropped
   // if the handle is released meanwhile.
-  Status Fill(uint64_t handle, absl::FunctionRef<StatusOr<Holding>(std::vector<UniqueFd>)> call);
+  Status Fill(uint64_t handle, absl::FunctionRef<StatusOr<Holding>(Offered)> call);
   bool Holds(uint64_t handle) const;
 
   StatusOr<std::shared_ptr<Checkpoint>> FindCheckpoint(uint64_t handle) const;
@@ -43,6 +52,7 @@ class Session {
   // The descriptors are open only during `send`.
   Status Fetch(const v1::Fetch& request, absl::FunctionRef<void(std::span<const int>)> send) const;
 
+  // Like Close, it ends leases and claims at once, and waits for no file to close.
   void Release(const v1::ReleaseRequest& request);
 
   // Gives a new session the same checkpoints and leases, of the handles below `next_handle`.
@@ -64,6 +74,8 @@ class Session {
     Holding holding;
   };
 
+  void End(Slot slot) ABSL_LOCKS_EXCLUDED(mutex_);
+
   // A slot that no call has begun to fill.
   StatusOr<Slot*> FreshSlot(uint64_t handle) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   const Holding& HoldingOf(uint64_t handle) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -71,8 +83,9 @@ class Session {
   const std::string token_;
   const uid_t user_;
   const std::shared_ptr<const Holder> holder_;
-  Quotas& quotas_;
-  const Ticket ticket_;
+  Descriptors& descriptors_;
+  Closer& closer_;
+  const std::vector<Ticket> tickets_;
   mutable Mutex mutex_;
   absl::flat_hash_map<uint64_t, Slot> slots_ ABSL_GUARDED_BY(mutex_);
   // The latest handles that were released before their call arrived, over the other socket.

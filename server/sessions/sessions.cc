@@ -33,10 +33,12 @@ StatusOr<std::shared_ptr<Session>> Sessions::Start(uid_t user, std::string descr
         "the user there, or run the daemon outside a user namespace");
   }
   WEIGHTD_ASSIGN_OR_RETURN(Ticket ticket, quotas_.sessions.Take(user));
+  WEIGHTD_ASSIGN_OR_RETURN(Ticket socket, descriptors_.Take(user));
   std::string secret(16, '\0');
   if (::getentropy(secret.data(), secret.size()) != 0) return ErrnoError(errno, "making a token");
   auto session = std::make_shared<Session>(absl::BytesToHexString(secret), user,
-                                           std::move(description), quotas_, std::move(ticket));
+                                           std::move(description), descriptors_, closer_,
+                                           std::vector{std::move(ticket), std::move(socket)});
   MutexLock lock(mutex_);
   by_token_.emplace(session->token(), session);
   return session;

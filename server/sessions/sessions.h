@@ -12,7 +12,7 @@ namespace weightd {
 
 class Sessions {
  public:
-  explicit Sessions(Quotas& quotas) : quotas_(quotas) {}
+  Sessions(Quotas& quotas, Descriptors& descriptors) : quotas_(quotas), descriptors_(descriptors) {}
 
   StatusOr<std::shared_ptr<Session>> Start(uid_t user, std::string description);
   void End(Session& session);
@@ -20,8 +20,12 @@ class Sessions {
   StatusOr<std::shared_ptr<Session>> Find(const std::string& token) const;
   std::vector<std::shared_ptr<Session>> All() const;
 
+  Closer& closer() { return closer_; }
+
  private:
   Quotas& quotas_;
+  Descriptors& descriptors_;
+  Closer closer_;
   mutable Mutex mutex_;
   absl::flat_hash_map<std::string, std::shared_ptr<Session>> by_token_ ABSL_GUARDED_BY(mutex_);
 };

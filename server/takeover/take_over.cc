@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "common/ipc/socket_options.h"
 #include "server/takeover/channel.h"
 #include "server/takeover/takeover.h"
 #include "weightd/v1/takeover.pb.h"
@@ -21,11 +22,9 @@ StatusOr<std::vector<UniqueFd>> ReceiveDescriptors(int socket) {
 
 // The other descriptors go to `descriptors`.
 StatusOr<v1::Handover> ReceiveAll(int socket, std::vector<UniqueFd>& descriptors) {
-  ucred peer{};
-  socklen_t size = sizeof peer;
+  const std::optional<ucred> peer = PeerOf(socket);
   // Whoever hands segments over decides what their bytes are.
-  if (::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0 ||
-      (peer.uid != 0 && peer.uid != ::geteuid())) {
+  if (!peer || (peer->uid != 0 && peer->uid != ::geteuid())) {
     return PermissionError("the running daemon is another user's; run as that user");
   }
   v1::SessionRequest request;

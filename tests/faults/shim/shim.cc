@@ -55,6 +55,11 @@ void* mmap(void* address, size_t size, int protection, int flags, int fd, off_t 
       fails ? Fail(ENODEV) : ::syscall(SYS_mmap, address, size, protection, flags, fd, offset));
 }
 
+int close(int fd) {
+  while (IsFaulty(fd) && IsOn("close-hangs")) ::usleep(10'000);
+  return static_cast<int>(::syscall(SYS_close, fd));
+}
+
 int fallocate(int fd, int mode, off_t offset, off_t length) {
   return IsOn("no-pages") ? Fail(ENOSPC)
                           : static_cast<int>(::syscall(SYS_fallocate, fd, mode, offset, length));
