@@ -4,7 +4,7 @@ import json
 import statistics
 import subprocess
 
-from bench import models
+from bench import models, probes
 from bench.contenders import loading, safetensors_load, weightd_load
 from bench.harness import (
     BUILD,
@@ -54,7 +54,7 @@ def bench_safetensors(bench: Bench) -> None:
             Contender("weightd", get_tensor_loop, ["weightd", path]),
         )
         command = [BUILD / "bin/client_latency", path]
-        runs = [json.loads(subprocess.check_output(command)) for _ in range(bench.rounds)]
+        runs = [json.loads(subprocess.check_output(command)) for _ in range(bench.rounds + 1)][1:]
     native = {key: Result(key, statistics.median(run[key] for run in runs)) for key in runs[0]}
     bench.compare("attach", ours, peer, 5)
     bench.compare("attach", ours, Result("reading the pages alone", native["touch"].seconds))
@@ -75,6 +75,7 @@ def bench_dduf(bench: Bench) -> None:
         ours, peer = bench.measure(
             Contender("weightd", weightd_load, [path]),
             Contender("`as_mmap` + `safetensors.torch.load`", hub_dduf_load, [path]),
+            fresh_bytes=2 * path.stat().st_size,
         )
     bench.compare("attach a DDUF file", ours, peer, 100)
 
@@ -83,6 +84,7 @@ def bench_small_tensors(bench: Bench) -> None:
     path = models.small_tensors_file(bench)
     with daemon():
         weightctl("load", path)
+        probes.read_through(path)
         ours, peer = bench.measure(
             Contender("weightd", weightd_load, [path, None, False]),
             Contender("`load_file`", safetensors_load, [path, False]),

@@ -1,5 +1,8 @@
 """The first worker, whose checkpoint the daemon has not loaded."""
 
+import os
+from functools import partial
+
 from bench import models, probes
 from bench.contenders import raw_direct_read, safetensors_load, weightd_load
 from bench.harness import (
@@ -69,8 +72,15 @@ def bench_mapped(bench: Bench) -> None:
     path = models.llama_file(bench)
     with daemon():
         ours, peer = bench.measure(
+            # A new time stamp makes it another file to the daemon.
             warmed_by_itself(
-                Contender("weightd", weightd_load, [path, {"placement": "mapped"}]), path
+                Contender(
+                    "weightd",
+                    weightd_load,
+                    [path, {"placement": "mapped"}],
+                    partial(os.utime, path),
+                ),
+                path,
             ),
             warmed_by_itself(Contender("`load_file`", safetensors_load, [path]), path),
         )

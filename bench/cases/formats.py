@@ -109,6 +109,7 @@ def bench_torch(bench: Bench) -> None:
             warmed_by_itself(mapping, path),
             Contender("`torch.load`", torch_load, [path, {}]),
             Contender("weightd", weightd_load, [path]),
+            fresh_bytes=path.stat().st_size,
         )
     bench.compare("attach a torch checkpoint", ours, mapped, 4)
     bench.compare("attach a torch checkpoint", ours, copied, 50)

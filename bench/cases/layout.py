@@ -81,6 +81,7 @@ def bench_from_pretrained(bench: Bench) -> None:
             peer, ours = bench.measure(
                 warmed_by_itself(theirs, folder),
                 Contender("weightd", from_pretrained, [True, folder, dtype]),
+                fresh_bytes=2 * models.llama_file(bench).stat().st_size if dtype else 0,
             )
         bench.compare(f"`from_pretrained`, {case}", ours, peer, target)
 

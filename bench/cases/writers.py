@@ -136,6 +136,7 @@ def bench_load_torch_model(bench: Bench) -> None:
                 warmed_by_itself(
                     Contender(THEIRS, load_model, [THEIRS, folder, initialised]), folder
                 ),
+                fresh_bytes=0 if initialised else models.llama_file(bench).stat().st_size,
             )
             kind = "an initialised" if initialised else "an untouched"
             bench.compare(f"`load_torch_model`, resident, into {kind} model", ours, peer, target)

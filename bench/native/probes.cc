@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "common/base/parallel.h"
 #include "common/os/mapping.h"
@@ -17,6 +18,7 @@ using namespace weightd;
 void TouchPages(const std::byte* data, size_t size) {
   const volatile std::byte* const bytes = data;
   for (size_t at = 0; at < size; at += 4 * kKiB) static_cast<void>(std::byte{bytes[at]});
+  if (size != 0) static_cast<void>(std::byte{bytes[size - 1]});
 }
 
 int CopyInParallel(const std::byte* source, size_t size, bool shared) {
@@ -57,7 +59,10 @@ int ReadDirect(const char* path, size_t threads) {
                        WEIGHTD_ASSIGN_OR_RETURN(const Scratch buffer, Scratch::Borrow());
                        const ssize_t count = ::pread(file.get(), buffer.bytes().data(),
                                                      Scratch::kBytes, chunk * Scratch::kBytes);
-                       return count > 0 ? OkStatus() : SystemError("the read failed");
+                       return std::cmp_equal(
+                                  count, std::min(Scratch::kBytes, size - chunk * Scratch::kBytes))
+                                  ? OkStatus()
+                                  : SystemError("the read failed");
                      })
       .raw_code();
 }

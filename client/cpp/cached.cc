@@ -9,6 +9,7 @@
 
 #include "client/cpp/loaded_tensors.h"
 #include "client/transport/connect.h"
+#include "common/formats/all_files.h"
 #include "common/ipc/wire.h"
 #include "common/os/sealed_file.h"
 #include "common/writers/safetensors_writer.h"
@@ -51,10 +52,19 @@ StatusOr<Sources> BuildInMemory(absl::FunctionRef<Status(StoreTensors)> build) {
   return Sources{{.name = kFileName, .file = std::move(file)}};
 }
 
+// A build may read anything below a folder, and not only the checkpoint at its top.
+StatusOr<Sources> OpenInput(const Location& location) {
+  std::error_code reported_by_open;
+  if (location.is_name || !std::filesystem::is_directory(location.label, reported_by_open)) {
+    return OpenAllFiles(location);
+  }
+  return OpenTree(location.label);
+}
+
 StatusOr<Sources> OpenInputs(std::span<const std::string> sources) {
   Sources inputs;
   for (const std::string& source : sources) {
-    WEIGHTD_ASSIGN_OR_RETURN(Sources files, OpenAllFiles(Locate(source)));
+    WEIGHTD_ASSIGN_OR_RETURN(Sources files, OpenInput(Locate(source)));
     std::ranges::move(files, std::back_inserter(inputs));
   }
   return inputs;

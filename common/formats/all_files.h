@@ -11,4 +11,7 @@ namespace weightd {
 // whatever they hold.
 StatusOr<Sources> OpenAllFiles(const std::filesystem::path& path);
 
+// Opens every file at any depth below a folder, in a fixed order, except hidden files and folders.
+StatusOr<Sources> OpenTree(const std::filesystem::path& folder);
+
 }  // namespace weightd

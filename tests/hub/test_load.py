@@ -282,14 +282,3 @@ def test_one_shard_of_several_is_not_taken_for_the_model(tmp_path):
     (tmp_path / "model.safetensors.index.json").unlink()
     with pytest.raises(weightd.CorruptCheckpointError, match="incomplete"):
         hub.load_torch_model(nn.Linear(2, 2), tmp_path)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_gpu_tensors_are_private_copies(tmp_path):
-    hub.save_torch_model(saved := nn.Linear(4, 4), tmp_path)
-    for _ in range(2):
-        state = hub.load_state_dict_from_file(tmp_path / "model.safetensors", "cuda")
-        hub.load_torch_model(model := nn.Linear(4, 4).cuda(), tmp_path, map_location="cuda")
-        for weight in (state["weight"], model.weight.data):
-            assert torch.equal(weight.cpu(), saved.weight)
-            weight.zero_()

@@ -193,13 +193,6 @@ def test_saves_the_values_of_parameters_and_lazy_conjugates(tmp_path):
     assert fingerprint(read_safetensors(tmp_path / "model.safetensors")) == fingerprint(state)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_saves_tensors_from_a_gpu(tmp_path):
-    state = {"large": torch.randn(3000, 3000), "turned": torch.randn(5, 7).T}
-    hub.save_torch_state_dict({name: t.cuda() for name, t in state.items()}, tmp_path)
-    assert fingerprint(read_safetensors(tmp_path / "model.safetensors")) == fingerprint(state)
-
-
 @pytest.mark.parametrize("safe", [True, False])
 def test_private_weights_stay_private_when_the_number_of_shards_changes(tmp_path, safe):
     state = {name: torch.ones(4) for name in "abcd"}

@@ -127,3 +127,18 @@ def test_a_link_that_moves_during_the_build_poisons_no_key(daemon, source, tmp_p
         cached("a", build, link)
     point_at(source)
     assert_same(cached("a", random_state, link), random_state())
+
+
+def test_a_change_at_any_depth_of_a_source_folder_builds_again(daemon, tmp_path):
+    nested = tmp_path / "adapters/first"
+    nested.mkdir(parents=True)
+    (nested / "circle").symlink_to(tmp_path)
+    (tmp_path / ".cache").mkdir()
+    save_random(nested / "weights")
+    build = Builds()
+    held = cached("merged", build, tmp_path)
+    (tmp_path / ".cache/lock").touch()
+    assert_same(cached("merged", build, tmp_path), held)
+    save_random(nested / "weights", seed=1)
+    cached("merged", build, tmp_path)
+    assert build.count == 2
