@@ -84,6 +84,11 @@ def bench_equal_content(bench: Bench) -> None:
 def bench_scaling(bench: Bench) -> None:
     output = subprocess.check_output([BUILD / "bin/cache_scaling"], stderr=subprocess.DEVNULL)
     few, many = map(json.loads, output.splitlines())
-    for operation, words in (("hit", "a hit"), ("miss", "a miss that evicts")):
+    cases = {
+        "hit": "a hit anywhere",
+        "hot_hit": "a hit on one of 100",
+        "miss": "a miss that evicts",
+    }
+    for operation, words in cases.items():
         ours, small = Result("", many[operation]), Result("among 100", few[operation])
         bench.compare(f"{words}, among 100,000 segments", ours, small)

@@ -66,11 +66,15 @@ void Measure(uint64_t segments) {
   for (uint64_t first = 0; first < segments; first += 100) use(first, 100);
   std::mt19937_64 random(segments);
   std::vector<double> hits(kOperations);
+  std::vector<double> hot_hits(kOperations);
   std::vector<double> misses(kOperations);
   for (double& seconds : hits) seconds = use(random() % segments, 1);
+  // As many segments as the small cache has, and so as much of the processor's cache.
+  for (double& seconds : hot_hits) seconds = use(random() % 100 * (segments / 100), 1);
   for (double& seconds : misses) seconds = use(segments++, 1);
-  for (auto* times : {&hits, &misses}) std::ranges::sort(*times);
-  fmt::print("{{\"hit\": {}, \"miss\": {}}}\n", hits[kOperations / 2], misses[kOperations / 2]);
+  for (auto* times : {&hits, &hot_hits, &misses}) std::ranges::sort(*times);
+  fmt::print("{{\"hit\": {}, \"hot_hit\": {}, \"miss\": {}}}\n", hits[kOperations / 2],
+             hot_hits[kOperations / 2], misses[kOperations / 2]);
 }
 
 }  // namespace

@@ -90,12 +90,16 @@ class Chaos:
         self.pause(self.daemon.pid)
 
     def kill_daemon(self):
+        self.books.restart_steps.value += 1
         self.daemon.kill()
         self.daemon = self.start_daemon()
+        self.books.restart_steps.value += 1
 
     def take_over(self):
+        self.books.restart_steps.value += 1
         old, self.daemon = self.daemon, self.start_daemon("--takeover")
         assert old.process.wait(60) == 0
+        self.books.restart_steps.value += 1
 
     def replace_file(self):
         with self.changing(MODELS) as (path, data):

@@ -20,7 +20,8 @@ VERSIONS = 5  # They come round again, so that equal content meets.
 RAMP = numpy.arange(MIB // 4, dtype=numpy.int64)  # Makes tensors of 2 MiB.
 TENSORS = 4
 FILE_ERRORS = (FileNotFoundError, weightd.CheckpointChangedError, weightd.CorruptCheckpointError)
-ERRORS = (*FILE_ERRORS, weightd.OutOfMemoryError)
+ERRORS = (*FILE_ERRORS, weightd.OutOfMemoryError, weightd.DaemonUnavailableError)
+TRIES = 3  # A call gives up when it has lost this many daemons.
 FORK = multiprocessing.get_context("fork")
 
 
@@ -48,6 +49,7 @@ class Books:
     def __init__(self, workers):
         self.files = FORK.RawArray(FileState, MODELS)
         self.tallies = FORK.RawArray(Tally, workers)
+        self.restart_steps = FORK.RawValue(ctypes.c_int64)  # Odd during a restart.
         self.stop = FORK.RawValue(ctypes.c_bool)
         self.failed = FORK.RawValue(ctypes.c_bool)
 
@@ -70,6 +72,7 @@ class Visit:
         self.steps = self.file.steps
         self.was_whole = self.steps % 2 == 0 and not self.file.damaged
         self.oldest = self.newest = self.file.version
+        self.restarts_ended = books.restart_steps.value // 2
         self.tensors = {}
 
     def run(self, folder, rng):
@@ -104,6 +107,9 @@ class Visit:
         except ERRORS as error:
             if isinstance(error, FILE_ERRORS) and self.was_whole and self.file.steps == self.steps:
                 raise AssertionError("a sound file was refused") from error
+            restarts = (self.books.restart_steps.value + 1) // 2 - self.restarts_ended
+            if isinstance(error, weightd.DaemonUnavailableError) and restarts < TRIES:
+                raise AssertionError(f"a worker gave up after {restarts} restarts") from error
             self.tally.errors[[isinstance(error, kind) for kind in ERRORS].index(True)] += 1
         time.sleep(rng.random() / 50)
         if not self.tensors:
