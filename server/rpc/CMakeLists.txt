@@ -1,4 +1,4 @@
-weightd_library(rpc PUBLIC weightd::sessions PRIVATE PkgConfig::grpcpp)
+weightd_library(rpc PUBLIC weightd::sessions PRIVATE PkgConfig::grpcpp absl::synchronization)
 
 set(service ${PROJECT_BINARY_DIR}/proto/weightd/v1/weightd.grpc.pb.cc)
 set_source_files_properties(${service} PROPERTIES GENERATED ON COMPILE_OPTIONS "-w;-O1")

@@ -8,6 +8,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
+#include "absl/synchronization/mutex.h"
 #include "common/ipc/packet.h"
 #include "common/ipc/socket_options.h"
 #include "common/ipc/wire.h"
@@ -262,6 +263,9 @@ class ThreadCounter final : public grpc::Server::GlobalCallbacks {
 
 RpcServer::RpcServer(Daemon& daemon)
     : descriptors_(daemon.places.descriptors()), service_(std::make_unique<Service>(daemon)) {
+  // Debian builds abseil with its deadlock detector on, which takes one global lock at every lock
+  // of gRPC's.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   // Never deleted here: grpc++ keeps it in a shared_ptr, whatever its header says.
   grpc::Server::SetGlobalCallbacks(new ThreadCounter(daemon.quotas.threads));
   grpc::EnableDefaultHealthCheckService(true);
