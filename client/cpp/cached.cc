@@ -70,12 +70,13 @@ StatusOr<Sources> OpenInputs(std::span<const std::string> sources) {
   return inputs;
 }
 
-// The build went by paths, which a moved link or a renamed folder may have led elsewhere. The
-// daemon sees to changes within the files themselves.
-Status CheckPathsStillLeadTo(const Sources& inputs, std::span<const std::string> sources) {
-  WEIGHTD_ASSIGN_OR_RETURN(const Sources now, OpenInputs(sources));
-  if (std::ranges::equal(inputs, now, IsSameFile)) return OkStatus();
-  return ChangedError("the sources were replaced during the build; try again");
+// Which file each path leads to, whatever has been written to it.
+auto RoutesOf(const Sources& inputs) {
+  std::vector<std::tuple<std::string, uint64_t, uint64_t>> routes;
+  for (const Source& input : inputs) {
+    routes.emplace_back(input.name, input.file->identity().device, input.file->identity().inode);
+  }
+  return routes;
 }
 
 StatusOr<NamedTensors> LoadWithAliases(TensorsContainer container) {
@@ -95,20 +96,21 @@ StatusOr<NamedTensors> cached(const std::string& key, std::span<const std::strin
                               absl::FunctionRef<Status(StoreTensors)> build,
                               const std::string& device) {
   WEIGHTD_ASSIGN_OR_RETURN(const Place place, Place::Named(device));
-  WEIGHTD_ASSIGN_OR_RETURN(const Sources inputs, OpenInputs(sources));
   v1::ClaimRequest request;
-  ToWire(inputs, *request.mutable_sources());
   request.set_key(key);
   request.set_gpu(place.uuid());
   const std::string label = "cached:" + key;
 
   NamedTensors tensors;
   WEIGHTD_RETURN_IF_ERROR(WithSession([&](const std::shared_ptr<Session>& session) -> Status {
+    WEIGHTD_ASSIGN_OR_RETURN(Sources inputs, OpenInputs(sources));
     // While this handle is a claim, the other workers wait.
-    const auto handle = std::make_shared<const Handle>(session);
-    WEIGHTD_RETURN_IF_ERROR(OfferSources(*handle, inputs));
+    WEIGHTD_ASSIGN_OR_RETURN(const auto handle, OfferSources(session, inputs));
+    request.clear_sources();
+    ToWire(inputs, *request.mutable_sources());
     request.set_handle(handle->id());
     ReportWriters(inputs, *request.mutable_sources());
+    const auto routes = RoutesOf(std::exchange(inputs, {}));
     v1::ClaimResponse response;
     WEIGHTD_RETURN_IF_ERROR(session->Call("Claim", request, response));
     std::unique_ptr<RemoteCheckpoint> remote;
@@ -116,7 +118,12 @@ StatusOr<NamedTensors> cached(const std::string& key, std::span<const std::strin
       WEIGHTD_ASSIGN_OR_RETURN(remote, RemoteCheckpoint::Adopt(handle, response.found(), label));
     } else {
       WEIGHTD_ASSIGN_OR_RETURN(Sources built, BuildInMemory(build));
-      WEIGHTD_RETURN_IF_ERROR(CheckPathsStillLeadTo(inputs, sources));
+      // The build went by paths, which a moved link or a renamed folder may have led elsewhere. The
+      // daemon sees to changes within the files themselves.
+      WEIGHTD_ASSIGN_OR_RETURN(inputs, OpenInputs(sources));
+      if (RoutesOf(inputs) != routes) {
+        return ChangedError("the sources were replaced during the build; try again");
+      }
       v1::OpenRequest open;
       open.set_label(label);
       open.set_claim(handle->id());

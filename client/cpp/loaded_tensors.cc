@@ -89,6 +89,7 @@ StatusOr<std::vector<Memory>> LoadedTensors::Map(std::span<const uint32_t> segme
   } else {
     WEIGHTD_RETURN_IF_ERROR(at_once);
   }
+  if (!leased.empty()) WEIGHTD_RETURN_IF_ERROR(remote_->CheckNoWriterCame());
   std::vector<Memory> mapped;
   auto next_attached = attached.begin();
   for (const uint32_t segment : segments) {

@@ -1,5 +1,7 @@
 #include "client/cpp/remote_checkpoint.h"
 
+#include <random>
+
 #include "client/transport/connect.h"
 #include "common/os/settle.h"
 
@@ -9,8 +11,7 @@ namespace {
 StatusOr<std::shared_ptr<const Handle>> OpenAt(const std::shared_ptr<Session>& session,
                                                const Sources& sources, v1::OpenRequest request,
                                                v1::OpenResponse& response) {
-  auto handle = std::make_shared<const Handle>(session);
-  WEIGHTD_RETURN_IF_ERROR(OfferSources(*handle, sources));
+  WEIGHTD_ASSIGN_OR_RETURN(auto handle, OfferSources(session, sources));
   request.set_handle(handle->id());
   ToWire(sources, *request.mutable_sources());
   // By the time of a resumption, a forked child may share the descriptors.
@@ -59,10 +60,25 @@ Status MoveToSettledVersions(Sources& sources, const v1::Resumption& settled) {
 
 }  // namespace
 
-Status OfferSources(const Handle& handle, const Sources& sources) {
+StatusOr<std::shared_ptr<const Handle>> OfferSources(const std::shared_ptr<Session>& session,
+                                                     const Sources& sources) {
+  // Ranks that start together each offer every shard. The daemon soon keeps only one set, so a
+  // large offer that is refused is worth repeating.
+  constexpr size_t kManyFiles = 32;
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(3);
   std::vector<int> descriptors;
   for (const Source& source : sources) descriptors.push_back(source.file->descriptor());
-  return handle.Offer(descriptors);
+  while (true) {
+    auto handle = std::make_shared<const Handle>(session);
+    const Status offered = handle->Offer(descriptors);
+    if (offered.ok()) return handle;
+    if (!OutOfMemoryError.Matches(offered) || sources.size() <= kManyFiles ||
+        std::chrono::steady_clock::now() > deadline) {
+      return offered;
+    }
+    handle.reset();
+    WEIGHTD_RETURN_IF_ERROR(Sleep(std::chrono::milliseconds(20 + std::random_device()() % 80)));
+  }
 }
 
 void ReportWriters(const Sources& sources, WireSources& described) {
@@ -101,6 +117,18 @@ StatusOr<std::unique_ptr<RemoteCheckpoint>> RemoteCheckpoint::Adopt(
   MutexLock lock(container_mutex);
   checkpoint->handle_ = std::move(handle);
   return checkpoint;
+}
+
+Status RemoteCheckpoint::CheckNoWriterCame() const {
+  for (int index = 0; index < request_.resume().versions_size(); ++index) {
+    const v1::FileVersion& version = request_.resume().versions(index);
+    const File& file = *sources_.at(index).file;
+    if (version.era() != 0 && !version.has_writer() &&
+        ProbeWriters(file.descriptor()) == Writers::kSome) {
+      return file.Changed();
+    }
+  }
+  return OkStatus();
 }
 
 Status RemoteCheckpoint::Use(Work work) {

@@ -34,6 +34,9 @@ class RemoteCheckpoint {
   // Runs `work`, again if the daemon is restarted meanwhile.
   Status Use(Work work);
 
+  // For files whose stamps miss writes. A daemon that does not own them sees a writer only leave.
+  Status CheckNoWriterCame() const;
+
  private:
   Sources sources_;
   v1::OpenRequest request_;
@@ -41,8 +44,9 @@ class RemoteCheckpoint {
   std::shared_ptr<const Handle> handle_ ABSL_GUARDED_BY(container_mutex);
 };
 
-// Offers the descriptors of `sources` under `handle`.
-Status OfferSources(const Handle& handle, const Sources& sources);
+// Offers the descriptors of `sources` under a new handle.
+StatusOr<std::shared_ptr<const Handle>> OfferSources(const std::shared_ptr<Session>& session,
+                                                     const Sources& sources);
 
 // Adds which sources have a writer, for a daemon that may not ask. No other thread or process may
 // be probing the same descriptors.

@@ -11,7 +11,8 @@ namespace weightd {
 // whatever they hold.
 StatusOr<Sources> OpenAllFiles(const std::filesystem::path& path);
 
-// Opens every file at any depth below a folder, in a fixed order, except hidden files and folders.
+// Opens every file at any depth below a folder, in a fixed order. It leaves out what is hidden or
+// may not be read, and Python's bytecode.
 StatusOr<Sources> OpenTree(const std::filesystem::path& folder);
 
 }  // namespace weightd

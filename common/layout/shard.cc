@@ -10,10 +10,12 @@ namespace {
 
 // Whether `dim` is where the family qkv or gate_up would have joined the parts of this tensor.
 bool JoinsParts(const TensorInfo& info, size_t dim) {
-  static const LazyRE2 kFused = {R"((?:^|[./])(?:qkv|gate_up)_proj\.(weight|bias)$)"};
+  static const LazyRE2 kFused = {R"((?:^|[./])(?:qkv|gate_up)_proj(?:\.(weight|bias))?$)"};
   std::string leaf;
-  return RE2::PartialMatch(info.name, *kFused, &leaf) &&
-         dim + (leaf == "weight" ? 2 : 1) == info.shape.size();
+  if (!RE2::PartialMatch(info.name, *kFused, &leaf)) return false;
+  // A stack of experts has no leaf, and models differ in which of its last two dimensions joins.
+  if (leaf.empty()) return dim + 2 >= info.shape.size();
+  return dim + (leaf == "weight" ? 2 : 1) == info.shape.size();
 }
 
 Status TakeShare(const v1::Shard& shard, size_t dim, View& view, WorkLimit& limit) {

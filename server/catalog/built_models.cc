@@ -32,6 +32,7 @@ StatusOr<BuiltModels::Outcome> BuiltModels::FindOrClaim(Sources sources,
   std::string key = fmt::format("{} ", user);
   AppendKeyPart(key, request.key());
   for (const std::string& version : VersionNames(settled)) AppendKeyPart(key, version);
+  for (const Source& source : sources) AppendKeyPart(key, source.name);
 
   while (keep_waiting()) {
     MutexLock lock(mutex_);

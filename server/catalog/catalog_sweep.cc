@@ -8,7 +8,7 @@
 namespace weightd {
 namespace {
 
-// The latest unused models are kept up to both limits.
+// The latest unused models are kept up to both limits, and so is the latest mapped one.
 constexpr size_t kUnusedModelsKept = 4;
 constexpr uint64_t kUnusedBytesKept = 12 * kMiB;
 
@@ -19,6 +19,12 @@ uint64_t MemoryOf(const CatalogEntry& entry) {
   constexpr uint64_t kTensorBytes = 250;
   if (entry.model == nullptr) return 0;
   return entry.model->tensor_count * kTensorBytes + entry.model->metadata_json.size();
+}
+
+bool IsMapped(const CatalogEntry& entry) {
+  return entry.model != nullptr &&
+         std::ranges::any_of(entry.model->segments,
+                             [](const Segment& segment) { return segment.in_place.has_value(); });
 }
 
 }  // namespace
@@ -61,9 +67,12 @@ std::vector<Catalog::EntryPtr> Catalog::TakeUnused() {
   }
   std::ranges::sort(unused, std::greater(), &CatalogEntry::last_opened);
   std::vector<EntryPtr> taken;
+  bool kept_a_mapped_one = false;
   size_t kept = 0;
   uint64_t kept_bytes = 0;
   for (const EntryPtr& entry : unused) {
+    // Its header is all that the cache has of a mapped model.
+    if (IsMapped(*entry) && !std::exchange(kept_a_mapped_one, true)) continue;
     if (kept < kUnusedModelsKept && kept_bytes + MemoryOf(*entry) <= kUnusedBytesKept) {
       ++kept;
       kept_bytes += MemoryOf(*entry);

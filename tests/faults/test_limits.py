@@ -11,6 +11,7 @@ import threading
 from pathlib import Path
 
 import grpc
+import numpy
 import pytest
 from safetensors.numpy import save_file
 
@@ -321,3 +322,20 @@ def test_the_log_of_a_detached_daemon_stays_small(socket_folder):
     assert [log.name for log in logs] == ["detached.1.log", "detached.log"]
     assert all(log.stat().st_size <= MIB and log.stat().st_mode & 0o777 == 0o600 for log in logs)
     assert "handle 39999 " in errors.read_text()
+
+
+def test_ranks_that_start_together_all_open_many_shards(start_daemon, start_worker, tmp_path):
+    start_daemon(wrapper=["prlimit", "--nofile=1024"])
+    weight_map = {
+        f"t{number}": f"model-{number + 1:05}-of-00200.safetensors" for number in range(200)
+    }
+    for name, file in weight_map.items():
+        save_file({name: numpy.ones(1)}, tmp_path / file)
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": weight_map}))
+    code = "say(); wait(); say(len(weightd.load_file(sys.argv[1], framework='dlpack')))"
+    ranks = [start_worker(code, tmp_path) for _ in range(8)]
+    for rank in ranks:
+        rank.hear()
+    for rank in ranks:
+        rank.resume()
+    assert [rank.hear() for rank in ranks] == [200] * 8

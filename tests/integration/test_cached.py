@@ -142,3 +142,36 @@ def test_a_change_at_any_depth_of_a_source_folder_builds_again(daemon, tmp_path)
     save_random(nested / "weights", seed=1)
     cached("merged", build, tmp_path)
     assert build.count == 2
+
+
+@pytest.mark.parametrize("link", ["a", "current", "z"])
+def test_a_moved_link_or_a_renamed_folder_among_the_sources_builds_again(daemon, tmp_path, link):
+    for version in "v1", "v2":
+        (tmp_path / version).mkdir()
+        save_random(tmp_path / version / "weights")
+    (tmp_path / link).symlink_to("v1")
+    build = Builds()
+    cached("merged", build, tmp_path)
+    (tmp_path / link).unlink()
+    (tmp_path / link).symlink_to("v2")
+    cached("merged", build, tmp_path)
+    (tmp_path / "v1").rename(tmp_path / "v1.off")
+    cached("merged", build, tmp_path)
+    assert build.count == 3
+
+
+def test_a_build_may_import_from_a_folder_of_many_files(daemon, start_worker, tmp_path):
+    for number in range(600):
+        (tmp_path / f"part_{number}.py").touch()
+    code = """
+        import numpy, resource
+        resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
+        sys.path.insert(0, sys.argv[1])
+        sys.dont_write_bytecode = False
+        def build():
+            import part_0
+            return {"t": numpy.ones(2)}
+        say(weightd.cached("key", build, sources=[sys.argv[1]], framework="numpy")["t"].tolist())
+    """
+    assert start_worker(code, tmp_path).hear() == [1, 1]
+    assert (tmp_path / "__pycache__").exists()

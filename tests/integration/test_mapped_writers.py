@@ -173,3 +173,16 @@ def test_other_file_systems_in_memory(daemon, tmp_path, mount):
     if status == 77:
         pytest.skip("the kernel cannot mount this")
     assert status == 0
+
+
+@needs_root
+def test_a_writer_that_only_the_worker_can_see_is_an_error_too(start_daemon, path):
+    start_daemon(wrapper=["setpriv", "--bounding-set=-all"])
+    expected = save_random(path)
+    os.chown(path, ALICE, ALICE)
+    path.chmod(0o644)
+    with weightd.open(path, framework="numpy") as checkpoint:
+        view = last_values(path)
+        add_one(view, expected)
+        with pytest.raises(weightd.CheckpointChangedError):
+            checkpoint.load_all()

@@ -107,3 +107,12 @@ def test_a_tensor_that_is_stored_fused_is_not_sliced_as_one(tmp_path, name):
     rules = [{"split": name, "to": ["a", "b"]}, {"concatenate": ["a", "b"], "to": name}]
     served = weightd.load_file(tmp_path, layout=rules, shard=(1, 2, {name: 0}))
     assert torch.equal(served[name], torch.cat([stored[3:6], stored[9:]]))
+
+
+def test_a_stored_stack_of_fused_experts_is_sliced_only_by_expert(tmp_path):
+    name, stored = "experts.gate_up_proj", torch.randn(4, 6, 2)
+    save(tmp_path, {}, {name: stored})
+    assert torch.equal(weightd.load_file(tmp_path, shard=(1, 2, {name: 0}))[name], stored[2:])
+    for dim in 1, 2:
+        with pytest.raises(ValueError, match="stored fused"):
+            weightd.open(tmp_path, shard=(1, 2, {name: dim}))
