@@ -26,6 +26,8 @@ LONGEST_ROUND = 120  # Seconds, generous for a crowded machine.
 # gRPC keeps a few threads once it has needed them, and a look may count its own connection. glibc
 # keeps the stacks of a few ended threads, and up to eight arenas for each core, of two mappings.
 SLACK = {"descriptors": 2, "threads": 4, "mappings": 48 + 16 * os.cpu_count(), "memfd mappings": 0}
+if "TEST_DAEMON" in os.environ:
+    del SLACK["mappings"]  # A sanitizer maps shadow memory, and keeps it.
 
 
 class Chaos:
