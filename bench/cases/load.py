@@ -88,6 +88,7 @@ def bench_sessions(bench: Bench) -> None:
             for _ in range(bench.rounds):
                 drop_from_page_cache(large)
                 idle += [attach_seconds(small) for _ in range(300)]
+                probes.recycle_memory(large.stat().st_size)
                 command = [str(BIN / "weightctl"), "load", str(large)]
                 with subprocess.Popen(command, stdout=subprocess.DEVNULL) as loading:
                     while loading.poll() is None:
