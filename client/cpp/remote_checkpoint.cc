@@ -70,7 +70,7 @@ StatusOr<std::shared_ptr<const Handle>> OfferSources(const std::shared_ptr<Sessi
   for (const Source& source : sources) descriptors.push_back(source.file->descriptor());
   while (true) {
     auto handle = std::make_shared<const Handle>(session);
-    const Status offered = handle->Offer(descriptors);
+    Status offered = handle->Offer(descriptors);
     if (offered.ok()) return handle;
     if (!OutOfMemoryError.Matches(offered) || sources.size() <= kManyFiles ||
         std::chrono::steady_clock::now() > deadline) {

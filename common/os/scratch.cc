@@ -22,7 +22,7 @@ StatusOr<Scratch> Scratch::Borrow() {
   }
   std::byte* const data = ReserveAddresses(kBytes, 0);
   if (data == nullptr || ::mprotect(data, kBytes, PROT_READ | PROT_WRITE) != 0) {
-    const Status failure = ErrnoError(errno, "mapping a buffer");
+    Status failure = ErrnoError(errno, "mapping a buffer");
     if (data != nullptr) ::munmap(data, kBytes);
     return failure;
   }
