@@ -10,7 +10,6 @@
 #include "common/cuda/imported_memory.h"
 #include "common/cuda/private_memory.h"
 #include "common/os/mapping.h"
-#include "common/os/payload_reader.h"
 #include "weightd/v1/weightd.pb.h"
 
 namespace weightd {
@@ -123,12 +122,8 @@ StatusOr<std::vector<Memory>> AttachSegments(const Handle& checkpoint,
 
 StatusOr<Memory> MapInPlace(const File& file, const FileRange& range) {
   WEIGHTD_RETURN_IF_ERROR(file.CheckUnchanged());
-  // What is not cached is read when it is touched, since it may be larger than the memory.
-  if (!IsInPageCache(file, range.offset, range.length)) {
-    return MapPrivately(file.descriptor(), range.offset, range.length, {MADV_HUGEPAGE});
-  }
-  return MapPrivately(file.descriptor(), range.offset, range.length,
-                      {MADV_HUGEPAGE, MADV_POPULATE_READ});
+  // Not populated: the file may be larger than the memory, and on small pages faults are quicker.
+  return MapPrivately(file.descriptor(), range.offset, range.length, {MADV_HUGEPAGE});
 }
 
 }  // namespace weightd

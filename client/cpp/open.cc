@@ -1,3 +1,5 @@
+#include <fcntl.h>
+
 #include <algorithm>
 
 #include "client/cpp/loaded_tensors.h"
@@ -28,6 +30,11 @@ StatusOr<TensorsContainer> TensorsContainer::open(const std::string& path_or_nam
   if (options.placement == Placement::kMapped && place.gpu == nullptr &&
       std::ranges::all_of(sources, CanMap)) {
     request.set_placement(v1::PLACEMENT_MAPPED);
+    // Read-ahead from the header would run on before the faults, and fill the page cache with
+    // smaller pages than they ask for. This advice does not affect mappings.
+    for (const Source& source : sources) {
+      ::posix_fadvise(source.file->descriptor(), 0, 0, POSIX_FADV_RANDOM);
+    }
   }
   std::unique_ptr<RemoteCheckpoint> remote;
   WEIGHTD_RETURN_IF_ERROR(WithSession([&](const std::shared_ptr<Session>& session) -> Status {

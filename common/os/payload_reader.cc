@@ -55,12 +55,13 @@ bool CanReadWithoutWaiting(const File& file, uint64_t offset) {
          errno != EAGAIN;
 }
 
-}  // namespace
-
+// Whether most of a range is in the page cache, by a few samples.
 bool IsInPageCache(const File& file, uint64_t offset, uint64_t length) {
   const std::optional<bool> known = AskMincore(file, offset, length);
   return known ? *known : CanReadWithoutWaiting(file, offset + length / 2);
 }
+
+}  // namespace
 
 Status PayloadReader::Read(uint64_t offset, std::span<const MutableBytes> parts) const {
   uint64_t length = 0;

@@ -10,9 +10,6 @@
 
 namespace weightd {
 
-// Whether most of a range is in the page cache, by a few samples.
-bool IsInPageCache(const File& file, uint64_t offset, uint64_t length);
-
 class PayloadReader {
  public:
   explicit PayloadReader(std::shared_ptr<const File> file) : file_(std::move(file)) {}
