@@ -24,9 +24,13 @@ class Numbered final : public SegmentSource, public SegmentMemory, public Segmen
     }
     return OkStatus();
   }
+  Status Read(uint64_t offset, MutableBytes out, Preparation&) const override {
+    return Read(offset, out);
+  }
   Status Sample(uint64_t offset, MutableBytes out) const override { return Read(offset, out); }
-  Status Fill(uint64_t, uint64_t, absl::FunctionRef<Status(MutableBytes)> produce) override {
-    return produce(std::as_writable_bytes(std::span(&number_, 1)));
+  Status Fill(uint64_t, uint64_t, Produce produce) override {
+    Preparation none;
+    return produce(std::as_writable_bytes(std::span(&number_, 1)), none);
   }
   StatusOr<std::unique_ptr<SegmentMemory>> Seal() override {
     return std::make_unique<Numbered>(number_);
@@ -51,7 +55,7 @@ class NoMemory final : public MemoryBackend {
 void Measure(uint64_t segments) {
   constexpr int kOperations = 5000;
   std::optional<Cache> cache;
-  ReadPool pool(1, 1);
+  ReadPool pool({1, 1}, 1);
   cache.emplace(Cache::Options{.budget = segments * kSegmentBytes}, std::make_unique<NoMemory>(),
                 pool);
   const auto holder = std::make_shared<const Holder>();

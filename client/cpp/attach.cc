@@ -77,6 +77,14 @@ StatusOr<std::vector<uint64_t>> AcquireSegments(const Handle& leases, const Hand
                                                 std::span<const uint32_t> segments,
                                                 const Place& place,
                                                 const ProgressFunction& progress) {
+  if (place.gpu == nullptr) {
+    WEIGHTD_ASSIGN_OR_RETURN(auto sizes, leases.AcquireResident(checkpoint, segments));
+    if (!sizes.empty()) {
+      const uint64_t total = std::accumulate(sizes.begin(), sizes.end(), uint64_t{0});
+      if (progress) progress(total, total);
+      return sizes;
+    }
+  }
   v1::AcquireRequest request;
   request.set_handle(leases.id());
   request.set_checkpoint(checkpoint.id());

@@ -46,6 +46,14 @@ Status AddPage(const v1::ManifestPage& page, Header& header) {
   return OkStatus();
 }
 
+Status AddAllPages(const Handle& checkpoint, Header& header) {
+  v1::CheckpointRequest request;
+  request.set_checkpoint(checkpoint.id());
+  v1::ManifestPage page;
+  return checkpoint.session()->Stream("ListManifest", request, page,
+                                      [&] { return AddPage(page, header); });
+}
+
 // The daemon waits for a file to settle, so it may have opened a later version than we did.
 Status MoveToSettledVersions(Sources& sources, const v1::Resumption& settled) {
   for (int index = 0; index < settled.versions_size(); ++index) {
@@ -107,11 +115,8 @@ StatusOr<std::unique_ptr<RemoteCheckpoint>> RemoteCheckpoint::Adopt(
     const std::string& label) {
   auto header = std::make_shared<Header>(Header{.label = label, .format = opened.format()});
   header->tensors.reserve(opened.tensor_count());
-  v1::CheckpointRequest request;
-  request.set_checkpoint(handle->id());
-  v1::ManifestPage page;
-  WEIGHTD_RETURN_IF_ERROR(handle->session()->Stream("ListManifest", request, page,
-                                                    [&] { return AddPage(page, *header); }));
+  WEIGHTD_RETURN_IF_ERROR(opened.has_manifest() ? AddPage(opened.manifest(), *header)
+                                                : AddAllPages(*handle, *header));
   auto checkpoint = std::make_unique<RemoteCheckpoint>();
   checkpoint->header_ = std::move(header);
   MutexLock lock(container_mutex);

@@ -189,6 +189,18 @@ Status Handle::Offer(std::span<const int> descriptors) const {
   return OkStatus();
 }
 
+StatusOr<std::vector<uint64_t>> Handle::AcquireResident(const Handle& checkpoint,
+                                                        std::span<const uint32_t> segments) const {
+  if (segments.size() > kMostSegmentsInPacket) return std::vector<uint64_t>();
+  v1::SessionRequest request;
+  v1::AcquireResident& acquire = *request.mutable_acquire_resident();
+  acquire.set_handle(id_);
+  acquire.set_checkpoint(checkpoint.id_);
+  acquire.mutable_segments()->Assign(segments.begin(), segments.end());
+  WEIGHTD_ASSIGN_OR_RETURN(const auto reply, session_->socket_.Exchange(std::move(request)));
+  return std::vector(reply.message.mapping_bytes().begin(), reply.message.mapping_bytes().end());
+}
+
 Status Handle::Fetch(std::span<const uint32_t> items,
                      absl::FunctionRef<Status(size_t, std::vector<UniqueFd>)> use) const {
   for (size_t first = 0; first < items.size(); first += kBatch) {

@@ -70,6 +70,11 @@ class Handle {
 
   Status Offer(std::span<const int> descriptors) const;
 
+  // Leases host segments if all are resident, and returns how many bytes to map of each. Otherwise
+  // it returns nothing, and the handle stays unused.
+  StatusOr<std::vector<uint64_t>> AcquireResident(const Handle& checkpoint,
+                                                  std::span<const uint32_t> segments) const;
+
   // Passes the items' descriptors to `use` in batches, each with the position of its first item, so
   // that few are open at a time.
   Status Fetch(std::span<const uint32_t> items,

@@ -15,6 +15,7 @@ namespace weightd {
 
 inline constexpr size_t kLargestPacket = 65536;
 inline constexpr size_t kMostDescriptorsInPacket = 253;  // Linux's SCM_MAX_FD.
+inline constexpr size_t kMostSegmentsInPacket = 1024;
 
 inline constexpr std::string_view kSessionMetadataKey = "weightd-session";
 

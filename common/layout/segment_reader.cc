@@ -23,7 +23,8 @@ std::span<const Segment::Member> MembersIn(const Segment& segment, const Plan& p
 // Gathers ranges that follow each other in a file into one read.
 class ReadBatch {
  public:
-  explicit ReadBatch(const StorageReader& storages) : storages_(storages) {}
+  ReadBatch(const StorageReader& storages, Preparation& preparation)
+      : storages_(storages), preparation_(preparation) {}
 
   Status Add(uint32_t source, uint64_t offset, MutableBytes out) {
     if (source != source_ || offset < end_ || offset - end_ > skipped_.size()) {
@@ -46,11 +47,12 @@ class ReadBatch {
 
   Status Flush() {
     if (parts_.empty()) return OkStatus();
-    return storages_.source(source_).Read(begin_, std::exchange(parts_, {}));
+    return storages_.source(source_).Read(begin_, std::exchange(parts_, {}), preparation_);
   }
 
  private:
   const StorageReader& storages_;
+  Preparation& preparation_;
   uint32_t source_ = 0;
   uint64_t begin_ = 0;
   uint64_t end_ = 0;
@@ -61,29 +63,37 @@ class ReadBatch {
 }  // namespace
 
 Status ReadSegment(const Segment& segment, const Plan& plan, const StorageReader& storages,
-                   uint64_t offset, MutableBytes out) {
+                   uint64_t offset, MutableBytes out, Preparation& preparation) {
   const uint64_t end = offset + out.size();
-  ReadBatch batch(storages);
+  ReadBatch batch(storages, preparation);
   absl::flat_hash_set<uint32_t> sources;
   Status status;
+  std::vector<MutableBytes> gaps;  // Zeroed last, since the memory may not be ready yet.
   uint64_t filled = 0;
   for (const Segment::Member& member : MembersIn(segment, plan, offset, end)) {
     const Recipe& recipe = plan.recipes[member.recipe];
     const uint64_t begin = std::max(offset, member.offset);
     const MutableBytes part =
         out.subspan(begin - offset, std::min(end, member.offset + recipe.nbytes) - begin);
-    std::fill(out.data() + filled, part.data(), std::byte{0});
+    if (filled != begin - offset) gaps.emplace_back(out.data() + filled, part.data());
     filled = begin - offset + part.size();
     for (const Piece& piece : recipe.pieces) {
       sources.insert(storages.storage(piece.storage).range.source);
     }
     const std::optional<FileRange> plain = PlainRange(recipe, storages.storages());
-    status = plain ? batch.Add(plain->source, plain->offset + begin - member.offset, part)
-                   : ReadRecipe(recipe, storages, begin - member.offset, part);
+    if (plain) {
+      status = batch.Add(plain->source, plain->offset + begin - member.offset, part);
+    } else if (status = preparation.Finish(); status.ok()) {
+      status = ReadRecipe(recipe, storages, begin - member.offset, part);
+    }
     if (!status.ok()) break;
   }
   if (status.ok()) status = batch.Flush();
-  std::ranges::fill(out.subspan(filled), std::byte{0});
+  if (status.ok()) status = preparation.Finish();
+  gaps.push_back(out.subspan(filled));
+  if (status.ok()) {
+    for (const MutableBytes gap : gaps) std::ranges::fill(gap, std::byte{0});
+  }
   // A change explains any other failure, so it is reported first.
   for (const uint32_t source : sources) {
     WEIGHTD_RETURN_IF_ERROR(storages.source(source).file().CheckUnchanged());

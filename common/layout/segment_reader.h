@@ -11,7 +11,7 @@ namespace weightd {
 // and after the last. Neighbours in a file come in one read. Fails if a file that it read has
 // changed. Thread-safe.
 Status ReadSegment(const Segment& segment, const Plan& plan, const StorageReader& storages,
-                   uint64_t offset, MutableBytes out);
+                   uint64_t offset, MutableBytes out, Preparation& preparation);
 
 // The stored bytes behind that part. Over all parts of a segment, they add up exactly.
 uint64_t SourceBytes(const Segment& segment, const Plan& plan, uint64_t offset, uint64_t length);

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "common/os/mapping.h"
+#include "common/os/overlapped_read.h"
 #include "common/os/scratch.h"
 
 namespace weightd {
@@ -63,20 +64,24 @@ bool IsInPageCache(const File& file, uint64_t offset, uint64_t length) {
 
 }  // namespace
 
-Status PayloadReader::Read(uint64_t offset, std::span<const MutableBytes> parts) const {
+Status PayloadReader::Read(uint64_t offset, std::span<const MutableBytes> parts,
+                           Preparation& preparation) const {
   uint64_t length = 0;
   for (const MutableBytes part : parts) length += part.size();
   if (length < kSmallestDirectRead || IsInPageCache(*file_, offset, length)) {
-    return ReadCached(offset, parts);
+    return ReadCached(offset, parts, preparation);
   }
-  Status status = ReadDirect(offset, length, parts) ? OkStatus() : ReadCached(offset, parts);
+  Status status = ReadDirect(offset, length, parts, preparation)
+                      ? OkStatus()
+                      : ReadCached(offset, parts, preparation);
   ::posix_fadvise(file_->descriptor(), static_cast<off_t>(offset), static_cast<off_t>(length),
                   POSIX_FADV_DONTNEED);
   return status;
 }
 
 bool PayloadReader::ReadDirect(uint64_t offset, uint64_t length,
-                               std::span<const MutableBytes> parts) const {
+                               std::span<const MutableBytes> parts,
+                               Preparation& preparation) const {
   // O_DIRECT belongs to the open file description, which is shared with other threads and with
   // whoever passed the descriptor. This is the same inode under a description of its own.
   const UniqueFd direct(::open(fmt::format("/proc/self/fd/{}", file_->descriptor()).c_str(),
@@ -90,9 +95,10 @@ bool PayloadReader::ReadDirect(uint64_t offset, uint64_t length,
       if (arrived.empty()) {
         const uint64_t start = AlignDown(offset, kDirectAlignment);
         const uint64_t wanted = std::min(AlignUp(end, kDirectAlignment) - start, Scratch::kBytes);
-        const ssize_t count = TEMP_FAILURE_RETRY(
-            ::pread(direct.get(), scratch->bytes().data(), wanted, static_cast<off_t>(start)));
-        if (count <= static_cast<ssize_t>(offset - start)) return false;
+        const ssize_t count =
+            ReadOverlapped(direct.get(), start, scratch->bytes().first(wanted), preparation);
+        if (count <= static_cast<ssize_t>(offset - start) || !preparation.Finish().ok())
+          return false;
         arrived = scratch->bytes().first(count).subspan(offset - start);
       }
       const size_t count = std::min(part.size(), arrived.size());
@@ -105,7 +111,9 @@ bool PayloadReader::ReadDirect(uint64_t offset, uint64_t length,
   return true;
 }
 
-Status PayloadReader::ReadCached(uint64_t offset, std::span<const MutableBytes> parts) const {
+Status PayloadReader::ReadCached(uint64_t offset, std::span<const MutableBytes> parts,
+                                 Preparation& preparation) const {
+  WEIGHTD_RETURN_IF_ERROR(preparation.Finish());
   std::vector<iovec> vectors;
   while (!parts.empty()) {
     const auto batch = parts.first(std::min<size_t>(parts.size(), IOV_MAX));

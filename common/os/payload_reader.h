@@ -7,6 +7,7 @@
 #include <span>
 
 #include "common/os/file.h"
+#include "common/os/preparation.h"
 
 namespace weightd {
 
@@ -17,13 +18,18 @@ class PayloadReader {
   const File& file() const { return *file_; }
 
   // Fills `parts`, in turn, with the consecutive bytes that start at `offset`.
-  Status Read(uint64_t offset, std::span<const MutableBytes> parts) const;
-  Status Read(uint64_t offset, MutableBytes out) const { return Read(offset, {&out, 1}); }
+  Status Read(uint64_t offset, std::span<const MutableBytes> parts, Preparation& preparation) const;
+  Status Read(uint64_t offset, MutableBytes out) const {
+    Preparation none;
+    return Read(offset, {&out, 1}, none);
+  }
 
  private:
-  // False where the file system refuses O_DIRECT, or a read comes up short.
-  bool ReadDirect(uint64_t offset, uint64_t length, std::span<const MutableBytes> parts) const;
-  Status ReadCached(uint64_t offset, std::span<const MutableBytes> parts) const;
+  // False where the file system refuses O_DIRECT, or a read or the preparation fails.
+  bool ReadDirect(uint64_t offset, uint64_t length, std::span<const MutableBytes> parts,
+                  Preparation& preparation) const;
+  Status ReadCached(uint64_t offset, std::span<const MutableBytes> parts,
+                    Preparation& preparation) const;
 
   const std::shared_ptr<const File> file_;
 };

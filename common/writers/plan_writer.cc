@@ -18,7 +18,8 @@ TensorData DataOfRecipes(std::vector<uint32_t> recipes, const Plan& plan,
       segment.members.push_back({recipes[slot.tensor], slot.offset});
     }
     return Content{size, [segment, &plan, &storages](uint64_t offset, MutableBytes out) {
-                     return ReadSegment(segment, plan, storages, offset, out);
+                     Preparation none;
+                     return ReadSegment(segment, plan, storages, offset, out, none);
                    }};
   };
 }

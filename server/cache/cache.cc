@@ -75,6 +75,26 @@ StatusOr<std::vector<Lease>> Cache::Acquire(std::span<const SourcePtr> sources,
   }
 }
 
+std::vector<Lease> Cache::AcquireResident(std::span<const SegmentId> ids,
+                                          const std::shared_ptr<const Holder>& holder) {
+  const Clock::time_point start = Clock::now();
+  std::vector<BlockPtr> blocks;
+  std::vector<Lease> leases;
+  MutexLock lock(mutex_);
+  for (const SegmentId& id : ids) {
+    const BlockPtr& block = blocks.emplace_back(ledger_.Find(id));
+    if (block == nullptr || block->memory == nullptr) return leases;
+  }
+  leases.reserve(blocks.size());
+  for (const BlockPtr& block : blocks) {
+    leases.push_back(Grant(block, holder));
+    ledger_.SetAwaited(*block, false);
+  }
+  counts_.hits += blocks.size();
+  attach_seconds_.Observe(std::chrono::duration<double>(Clock::now() - start).count());
+  return leases;
+}
+
 StatusOr<Cache::Admission> Cache::Admit(std::span<const SourcePtr> sources,
                                         const std::shared_ptr<const Holder>& holder,
                                         const Lane& lane, KeepWaiting keep_waiting,
@@ -111,7 +131,6 @@ StatusOr<Cache::Admission> Cache::Admit(std::span<const SourcePtr> sources,
 
 StatusOr<Cache::Need> Cache::WaitForRoom(std::span<const SourcePtr> sources, const Lane& lane,
                                          KeepWaiting keep_waiting) {
-  WEIGHTD_RETURN_IF_ERROR(WaitForStoppingLoads(sources, keep_waiting));
   WEIGHTD_RETURN_IF_ERROR(ShareResidentTwins(sources, lane, keep_waiting));
   const Clock::time_point deadline = Clock::now() + options_.lease_wait;
   Need need;
@@ -188,8 +207,7 @@ void Cache::Prefetch(const SourcePtr& source, const std::stop_token& stop) {
   const uint64_t footprint = backend_->Footprint(source->facts().nbytes);
   const auto wanted = [&](Progress) { return !stop.stop_requested(); };
   MutexLock lock(mutex_);
-  if (footprint > options_.budget || !WaitForStoppingLoads({&source, 1}, wanted).ok() ||
-      !ShareResidentTwins({&source, 1}, lane, wanted).ok()) {
+  if (footprint > options_.budget || !ShareResidentTwins({&source, 1}, lane, wanted).ok()) {
     return;
   }
   BlockPtr block;

@@ -86,7 +86,11 @@ class Cache {
                                        const std::shared_ptr<const Holder>& holder,
                                        KeepWaiting keep_waiting);
 
-  // A lease on the segment if it is resident.
+  // Like Acquire where all are resident. Otherwise it does nothing, and gives no leases.
+  std::vector<Lease> AcquireResident(std::span<const SegmentId> ids,
+                                     const std::shared_ptr<const Holder>& holder);
+
+  // A lease on the segment if it is resident. It counts as no request.
   std::optional<Lease> TryAcquire(const SegmentId& id, std::shared_ptr<const Holder> holder);
 
   // Waits for room, starts a background load and returns. The segment is awaited until it is
@@ -147,6 +151,7 @@ class Cache {
   // Loading, and sharing equal content: cache_loading.cc.
   Status WaitForStoppingLoads(std::span<const SourcePtr> sources, KeepWaiting keep_waiting)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Also waits for earlier loads of the same segments to stop.
   Status ShareResidentTwins(std::span<const SourcePtr> sources, const Lane& lane,
                             KeepWaiting keep_waiting) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Probe(const SegmentSource& source);

@@ -30,6 +30,7 @@ Status Cache::WaitForStoppingLoads(std::span<const SourcePtr> sources, KeepWaiti
 
 Status Cache::ShareResidentTwins(std::span<const SourcePtr> sources, const Lane& lane,
                                  KeepWaiting keep_waiting) {
+  WEIGHTD_RETURN_IF_ERROR(WaitForStoppingLoads(sources, keep_waiting));
   std::vector<const SegmentId*> pending;
   for (const SourcePtr& source : sources) {
     const SegmentId& id = source->facts().id;
@@ -52,7 +53,10 @@ Status Cache::ShareResidentTwins(std::span<const SourcePtr> sources, const Lane&
 void Cache::Probe(const SegmentSource& source) {
   const SegmentSource::Facts& facts = source.facts();
   const auto sample = [&](uint64_t offset, MutableBytes out) { return source.Sample(offset, out); };
-  const auto read = [&](uint64_t offset, MutableBytes out) { return source.Read(offset, out); };
+  const auto read = [&](uint64_t offset, MutableBytes out) {
+    Preparation none;
+    return source.Read(offset, out, none);
+  };
   const StatusOr<uint64_t> fingerprint = Fingerprint(facts.nbytes, sample);
   MutexLock lock(mutex_);
   if (fingerprint.ok()) {

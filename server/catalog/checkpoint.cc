@@ -22,8 +22,8 @@ class Lineage final : public SegmentSource {
         places_(places),
         for_gpu_(for_gpu) {}
 
-  Status Read(uint64_t offset, MutableBytes out) const override {
-    WEIGHTD_RETURN_IF_ERROR(Sample(offset, out));
+  Status Read(uint64_t offset, MutableBytes out, Preparation& preparation) const override {
+    WEIGHTD_RETURN_IF_ERROR(Make(offset, out, preparation));
     if (host_copy_ || built_) return OkStatus();
     places_.source_bytes_read() +=
         SourceBytes(model_->segments[segment_], model_->plan, offset, out.size());
@@ -31,12 +31,19 @@ class Lineage final : public SegmentSource {
   }
 
   Status Sample(uint64_t offset, MutableBytes out) const override {
+    Preparation none;
+    return Make(offset, out, none);
+  }
+
+ private:
+  Status Make(uint64_t offset, MutableBytes out, Preparation& preparation) const {
     std::call_once(looked_on_host_, [this] {
       static const auto kUpload =
           std::make_shared<const Holder>(Holder{.description = "an upload"});
       if (for_gpu_) host_copy_ = places_.host().TryAcquire(model_->segment_ids[segment_], kUpload);
     });
     if (host_copy_) {
+      WEIGHTD_RETURN_IF_ERROR(preparation.Finish());
       const uint64_t stored =
           std::min(out.size(), facts().nbytes - std::min(offset, facts().nbytes));
       std::ranges::fill(out.subspan(stored), std::byte{0});
@@ -45,10 +52,10 @@ class Lineage final : public SegmentSource {
     if (storages_ == nullptr) {
       return ChangedError("{} is not resident there; build it again", facts().label);
     }
-    return ReadSegment(model_->segments[segment_], model_->plan, *storages_, offset, out);
+    return ReadSegment(model_->segments[segment_], model_->plan, *storages_, offset, out,
+                       preparation);
   }
 
- private:
   // ReadSegment has looked at the stamps, which not every write moves.
   Status CheckUnwritten() const {
     std::optional<uint32_t> checked;
@@ -109,9 +116,18 @@ std::vector<uint32_t> Checkpoint::LoadedSegments() const {
 StatusOr<std::vector<Lease>> Checkpoint::Acquire(std::span<const uint32_t> segments, Cache& cache,
                                                  const std::shared_ptr<const Holder>& holder,
                                                  KeepWaiting keep_waiting) {
-  WEIGHTD_ASSIGN_OR_RETURN(const auto sources, SourcesOf(segments, cache));
-  prefetcher_.Skip(cache, sources);
-  return cache.Acquire(sources, holder, keep_waiting);
+  WEIGHTD_ASSIGN_OR_RETURN(const auto ids, IdsOf(segments, cache));
+  prefetcher_.Skip(cache, ids);
+  return cache.Acquire(SourcesOf(segments, ids, cache), holder, keep_waiting);
+}
+
+StatusOr<std::vector<Lease>> Checkpoint::AcquireResident(
+    std::span<const uint32_t> segments, const std::shared_ptr<const Holder>& holder) {
+  Cache& cache = places_.host();
+  WEIGHTD_ASSIGN_OR_RETURN(const auto ids, IdsOf(segments, cache));
+  std::vector<Lease> leases = cache.AcquireResident(ids, holder);
+  if (!leases.empty()) prefetcher_.Skip(cache, ids);
+  return leases;
 }
 
 Status Checkpoint::Prefetch(std::span<const uint32_t> segments, Cache& cache) {
@@ -124,8 +140,8 @@ Status Checkpoint::Prefetch(std::span<const uint32_t> segments, Cache& cache) {
       loaded.push_back(segment);
     }
   }
-  WEIGHTD_ASSIGN_OR_RETURN(const auto sources, SourcesOf(loaded, cache));
-  prefetcher_.Add(cache, sources);
+  WEIGHTD_ASSIGN_OR_RETURN(const auto ids, IdsOf(loaded, cache));
+  prefetcher_.Add(cache, SourcesOf(loaded, ids, cache));
   return OkStatus();
 }
 
@@ -148,27 +164,33 @@ void Checkpoint::WarmPageCache(const FileRange& range) const {
 StatusOr<v1::EvictResponse> Checkpoint::Evict(std::span<const uint32_t> segments) {
   v1::EvictResponse response;
   for (Cache* cache : places_.All()) {
-    WEIGHTD_ASSIGN_OR_RETURN(const auto sources, SourcesOf(segments, *cache));
-    prefetcher_.Skip(*cache, sources);
-    EvictSegments(*cache, SegmentIds(model(), places_.DomainOf(*cache, user()), segments),
-                  response);
+    WEIGHTD_ASSIGN_OR_RETURN(const auto ids, IdsOf(segments, *cache));
+    prefetcher_.Skip(*cache, ids);
+    EvictSegments(*cache, ids, response);
   }
   return response;
 }
 
-StatusOr<std::vector<Cache::SourcePtr>> Checkpoint::SourcesOf(std::span<const uint32_t> segments,
-                                                              Cache& cache) const {
+StatusOr<std::vector<SegmentId>> Checkpoint::IdsOf(std::span<const uint32_t> segments,
+                                                   const Cache& cache) const {
   if (segments.size() > model().segments.size()) {
     return ArgumentError("the request lists more segments than {} has", Quote(label()));
   }
+  for (const uint32_t segment : segments) {
+    if (segment >= model().segments.size() || model().segments[segment].in_place) {
+      return ArgumentError("{} has no segment {} that the daemon loads", Quote(label()), segment);
+    }
+  }
+  return SegmentIds(model(), places_.DomainOf(cache, user()), segments);
+}
+
+std::vector<Cache::SourcePtr> Checkpoint::SourcesOf(std::span<const uint32_t> segments,
+                                                    std::span<const SegmentId> ids,
+                                                    const Cache& cache) const {
   SegmentSource::Facts facts{.label = Quote(label())};
   std::vector<Cache::SourcePtr> sources;
   for (const uint32_t segment : segments) {
-    if (segment >= model().segments.size() || model().segments[segment].in_place) {
-      return ArgumentError("{} has no segment {} that the daemon loads", facts.label, segment);
-    }
-    facts.id = model().segment_ids[segment];
-    facts.id.domain = places_.DomainOf(cache, user());
+    facts.id = ids[sources.size()];
     facts.nbytes = model().segments[segment].nbytes;
     facts.reload_cost = model().reload_costs[segment];
     sources.push_back(

@@ -55,13 +55,19 @@ class Checkpoint {
   StatusOr<std::vector<Lease>> Acquire(std::span<const uint32_t> segments, Cache& cache,
                                        const std::shared_ptr<const Holder>& holder,
                                        KeepWaiting keep_waiting);
+  // On the host, without waiting. No leases unless all are resident.
+  StatusOr<std::vector<Lease>> AcquireResident(std::span<const uint32_t> segments,
+                                               const std::shared_ptr<const Holder>& holder);
   Status Prefetch(std::span<const uint32_t> segments, Cache& cache);
   StatusOr<v1::EvictResponse> Evict(std::span<const uint32_t> segments);
 
  private:
   void WarmPageCache(const FileRange& range) const;
-  StatusOr<std::vector<Cache::SourcePtr>> SourcesOf(std::span<const uint32_t> segments,
-                                                    Cache& cache) const;
+  // Checks a request's segments.
+  StatusOr<std::vector<SegmentId>> IdsOf(std::span<const uint32_t> segments,
+                                         const Cache& cache) const;
+  std::vector<Cache::SourcePtr> SourcesOf(std::span<const uint32_t> segments,
+                                          std::span<const SegmentId> ids, const Cache& cache) const;
 
   Places& places_;
   const Parts parts_;

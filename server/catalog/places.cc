@@ -11,8 +11,12 @@
 namespace weightd {
 namespace {
 
-// A cold read needs several requests in flight, whatever the number of processors.
-size_t ThreadsForOneLoad() { return std::clamp<size_t>(ProcessorCount(), 4, 32); }
+// Threads beyond the processors only push each other's buffers out of the processor's cache, until
+// the storage is slow enough to need many requests in flight.
+ReadPool::Width ThreadsForOneLoad() {
+  return {.usual = std::clamp<size_t>(ProcessorCount(), 2, 32),
+          .when_slow = std::clamp<size_t>(ProcessorCount(), 8, 32)};
+}
 
 // Threads start only when they are needed, so this mostly says how many reads may hang.
 constexpr size_t kMostReadThreads = 256;

@@ -20,9 +20,9 @@ void Prefetcher::Add(Cache& cache, std::span<const Cache::SourcePtr> sources) {
   added_.notify_one();
 }
 
-void Prefetcher::Skip(Cache& cache, std::span<const Cache::SourcePtr> sources) {
+void Prefetcher::Skip(Cache& cache, std::span<const SegmentId> ids) {
   MutexLock lock(mutex_);
-  for (const Cache::SourcePtr& source : sources) queued_.erase(Target(&cache, source->facts().id));
+  for (const SegmentId& id : ids) queued_.erase(Target(&cache, id));
 }
 
 void Prefetcher::Feed(const std::stop_token& stop) {

@@ -18,7 +18,7 @@ class Prefetcher {
   void Add(Cache& cache, std::span<const Cache::SourcePtr> sources);
 
   // Takes segments off the queue, since a request has overtaken it.
-  void Skip(Cache& cache, std::span<const Cache::SourcePtr> sources);
+  void Skip(Cache& cache, std::span<const SegmentId> ids);
 
   // Loads nothing more, and returns the caches that it was ever asked about.
   std::vector<Cache*> Stop();

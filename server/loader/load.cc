@@ -37,8 +37,10 @@ Status Load::FillChunk(size_t index, const Allocate& allocate) {
   WEIGHTD_RETURN_IF_ERROR(builder_.status());
   const uint64_t offset = index * kChunkBytes;
   const uint64_t length = std::min(kChunkBytes, footprint_ - offset);
-  WEIGHTD_RETURN_IF_ERROR((*builder_)->Fill(
-      offset, length, [&](MutableBytes chunk) { return source_->Read(offset, chunk); }));
+  WEIGHTD_RETURN_IF_ERROR(
+      (*builder_)->Fill(offset, length, [&](MutableBytes chunk, Preparation& preparation) {
+        return source_->Read(offset, chunk, preparation);
+      }));
   filled_bytes_ += length;
   return OkStatus();
 }

@@ -8,8 +8,8 @@
 
 namespace weightd {
 
-ReadPool::ReadPool(size_t lane_threads, size_t total_threads)
-    : lane_threads_(lane_threads), total_threads_(total_threads) {}
+ReadPool::ReadPool(Width width, size_t total_threads)
+    : width_(width), total_threads_(total_threads) {}
 
 ReadPool::~ReadPool() {
   MutexLock lock(mutex_);
@@ -58,17 +58,19 @@ void ReadPool::Staff() {
 
 std::shared_ptr<ReadPool::Lane> ReadPool::NextLane() {
   const auto foreground = [](const auto& lane) { return lane->priority_ == Priority::kForeground; };
-  auto found = std::ranges::find_if(
-      lanes_, [&](const auto& lane) { return foreground(lane) && lane->running_ < lane_threads_; });
+  auto found = std::ranges::find_if(lanes_, [&](const auto& lane) {
+    return foreground(lane) && lane->running_ < WidthOf(*lane);
+  });
   if (found != lanes_.end()) {
     std::shared_ptr<Lane> lane = *found;
     std::rotate(found, found + 1, lanes_.end());
     return lane;
   }
   // Background lanes go in order, since what was prefetched first is needed first.
-  if (running_background_ >= (running_ > running_background_ ? 1 : lane_threads_)) return nullptr;
   found = std::ranges::find_if_not(lanes_, foreground);
-  return found == lanes_.end() ? nullptr : *found;
+  if (found == lanes_.end()) return nullptr;
+  const size_t width = running_ > running_background_ ? 1 : WidthOf(**found);
+  return running_background_ < width ? *found : nullptr;
 }
 
 void ReadPool::Work() {
@@ -95,10 +97,13 @@ void ReadPool::Work() {
     if (!lanes_.empty()) Staff();
 
     mutex_.unlock();
+    const auto start = std::chrono::steady_clock::now();
     (*task)(index);
+    const bool slow = std::chrono::steady_clock::now() - start > kSlowTask;
     task.reset();
     mutex_.lock();
 
+    lane->slow_ = slow;
     --lane->running_;
     --running_;
     running_background_ -= background;

@@ -3,6 +3,7 @@
 // thread. Thread-safe.
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <deque>
 #include <functional>
@@ -36,10 +37,17 @@ class ReadPool {
     Priority priority_;
     std::deque<Job> jobs_;  // By id.
     size_t running_ = 0;
+    bool slow_ = false;  // Its latest task was.
   };
 
-  // One lane runs on at most `lane_threads` threads, so a read that hangs leaves the rest working.
-  ReadPool(size_t lane_threads, size_t total_threads);
+  // The most threads that one lane runs on, so a read that hangs leaves the rest working.
+  struct Width {
+    size_t usual;
+    size_t when_slow;
+  };
+  static constexpr std::chrono::milliseconds kSlowTask{10};
+
+  ReadPool(Width width, size_t total_threads);
   // Finishes all that was submitted.
   ~ReadPool();
 
@@ -53,11 +61,12 @@ class ReadPool {
   void Promote(Lane& lane);
 
  private:
+  size_t WidthOf(const Lane& lane) const { return lane.slow_ ? width_.when_slow : width_.usual; }
   void Work();
   std::shared_ptr<Lane> NextLane() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Staff() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  const size_t lane_threads_;
+  const Width width_;
   const size_t total_threads_;
   Mutex mutex_;
   std::condition_variable_any has_work_;

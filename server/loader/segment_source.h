@@ -6,6 +6,7 @@
 
 #include "common/base/bytes.h"
 #include "common/base/status.h"
+#include "common/os/preparation.h"
 
 namespace weightd {
 
@@ -47,7 +48,7 @@ class SegmentSource {
   const Facts& facts() const { return facts_; }
 
   // Makes any part that starts on a multiple of 256 bytes. Past the end there are zeros.
-  virtual Status Read(uint64_t offset, MutableBytes out) const = 0;
+  virtual Status Read(uint64_t offset, MutableBytes out, Preparation& preparation) const = 0;
 
   // Like Read, for a few bytes that do not count as a read of the checkpoint.
   virtual Status Sample(uint64_t offset, MutableBytes out) const = 0;

@@ -43,9 +43,10 @@ class CudaBuilder final : public SegmentBuilder {
     if (memory_.data != nullptr) ring_->Flush().IgnoreError();
   }
 
-  Status Fill(uint64_t offset, uint64_t length,
-              absl::FunctionRef<Status(MutableBytes)> produce) override {
-    return ring_->Upload(memory_.data.get() + offset, length, produce);
+  Status Fill(uint64_t offset, uint64_t length, Produce produce) override {
+    Preparation none;
+    return ring_->Upload(memory_.data.get() + offset, length,
+                         [&](MutableBytes slot) { return produce(slot, none); });
   }
 
   StatusOr<std::unique_ptr<SegmentMemory>> Seal() override {

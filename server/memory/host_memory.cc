@@ -38,17 +38,11 @@ class HostBuilder final : public SegmentBuilder {
  public:
   HostBuilder(UniqueFd fd, Mapping mapping) : fd_(std::move(fd)), mapping_(std::move(mapping)) {}
 
-  Status Fill(uint64_t offset, uint64_t length,
-              absl::FunctionRef<Status(MutableBytes)> produce) override {
+  Status Fill(uint64_t offset, uint64_t length, Produce produce) override {
     const MutableBytes chunk = mapping_->bytes().subspan(offset, length);
-    // MADV_COLLAPSE gives a huge page even with shmem_enabled=never. It needs one page to start
-    // from, and copies whatever is there, so it comes before the data.
-    WEIGHTD_RETURN_IF_ERROR(Commit(offset, 1));
-    if (length < kHugePageBytes || ::madvise(chunk.data(), length, MADV_COLLAPSE) != 0) {
-      WEIGHTD_RETURN_IF_ERROR(Commit(offset, length));
-      ::madvise(chunk.data(), length, MADV_POPULATE_WRITE);
-    }
-    return produce(chunk);
+    const auto make_pages = [&] { return MakePages(offset, chunk); };
+    Preparation preparation(make_pages);
+    return produce(chunk, preparation);
   }
 
   StatusOr<std::unique_ptr<SegmentMemory>> Seal() override {
@@ -58,6 +52,18 @@ class HostBuilder final : public SegmentBuilder {
   }
 
  private:
+  // MADV_COLLAPSE gives a huge page even with shmem_enabled=never. It needs one page to start
+  // from, and copies whatever is there, so it comes before the data.
+  Status MakePages(uint64_t offset, MutableBytes chunk) const {
+    WEIGHTD_RETURN_IF_ERROR(Commit(offset, 1));
+    if (chunk.size() < kHugePageBytes ||
+        ::madvise(chunk.data(), chunk.size(), MADV_COLLAPSE) != 0) {
+      WEIGHTD_RETURN_IF_ERROR(Commit(offset, chunk.size()));
+      ::madvise(chunk.data(), chunk.size(), MADV_POPULATE_WRITE);
+    }
+    return OkStatus();
+  }
+
   // A store through the mapping would answer a lack of memory with SIGBUS, and would build a page
   // table that a collapse must then tear down on every processor.
   Status Commit(uint64_t offset, uint64_t length) const {

@@ -7,6 +7,7 @@
 #include "absl/functional/function_ref.h"
 #include "common/base/bytes.h"
 #include "common/base/status.h"
+#include "common/os/preparation.h"
 #include "common/os/unique_fd.h"
 
 namespace weightd {
@@ -27,13 +28,14 @@ class SegmentMemory {
 class SegmentBuilder {
  public:
   static constexpr uint64_t kChunkBytes = 2 * kMiB;
+  // Finishes the preparation before it writes.
+  using Produce = absl::FunctionRef<Status(MutableBytes, Preparation&)>;
 
   virtual ~SegmentBuilder() = default;
 
   // Has `produce` write one chunk: `length` bytes at `offset`, a multiple of kChunkBytes. Only the
   // last chunk is shorter than that. Threads may fill different chunks at once.
-  virtual Status Fill(uint64_t offset, uint64_t length,
-                      absl::FunctionRef<Status(MutableBytes)> produce) = 0;
+  virtual Status Fill(uint64_t offset, uint64_t length, Produce produce) = 0;
 
   // Called once, after every chunk has been filled.
   virtual StatusOr<std::unique_ptr<SegmentMemory>> Seal() = 0;

@@ -42,6 +42,8 @@ class Service final : public v1::Weightd::Service {
         WEIGHTD_ASSIGN_OR_RETURN(const auto claim, call.session.FindClaim(request->claim()));
         WEIGHTD_RETURN_IF_ERROR(claim->Publish(*checkpoint, *response));
       }
+      const std::vector<v1::ManifestPage>& pages = checkpoint->model().pages;
+      if (pages.size() == 1) *response->mutable_manifest() = pages.front();
       return Holding{.checkpoint = std::move(checkpoint)};
     });
   }

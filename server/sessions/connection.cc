@@ -89,6 +89,10 @@ Status Connection::Serve(const v1::SessionRequest& request, Packet& packet, cons
       WEIGHTD_RETURN_IF_ERROR(session->Offer(request.offer().handle(), packet.descriptors));
       Reply(reply);
       return OkStatus();
+    case v1::SessionRequest::kAcquireResident:
+      WEIGHTD_RETURN_IF_ERROR(session->AcquireResident(request.acquire_resident(), reply));
+      Reply(reply);
+      return OkStatus();
     case v1::SessionRequest::kFetch:
       return session->Fetch(request.fetch(), [&](auto descriptors) { Reply(reply, descriptors); });
     case v1::SessionRequest::kRelease:

@@ -65,6 +65,10 @@ bool Session::Holds(uint64_t handle) const {
 
 StatusOr<std::shared_ptr<Checkpoint>> Session::FindCheckpoint(uint64_t handle) const {
   MutexLock lock(mutex_);
+  return CheckpointAt(handle);
+}
+
+StatusOr<std::shared_ptr<Checkpoint>> Session::CheckpointAt(uint64_t handle) const {
   if (auto checkpoint = HoldingOf(handle).checkpoint) return checkpoint;
   return ArgumentError("handle {} of this session is not an open checkpoint", handle);
 }
@@ -73,6 +77,28 @@ StatusOr<std::shared_ptr<BuiltModels::Claim>> Session::FindClaim(uint64_t handle
   MutexLock lock(mutex_);
   if (auto claim = HoldingOf(handle).claim) return claim;
   return ArgumentError("handle {} of this session is not a claim", handle);
+}
+
+Status Session::AcquireResident(const v1::AcquireResident& request, v1::SessionReply& reply) {
+  if (static_cast<size_t>(request.segments_size()) > kMostSegmentsInPacket) {
+    return ArgumentError("AcquireResident takes at most {} segments; call Acquire",
+                         kMostSegmentsInPacket);
+  }
+  // Held throughout, so that this thread is never the one to close the checkpoint's files.
+  MutexLock lock(mutex_);
+  WEIGHTD_ASSIGN_OR_RETURN(const auto checkpoint, CheckpointAt(request.checkpoint()));
+  WEIGHTD_ASSIGN_OR_RETURN(
+      auto leases,
+      checkpoint->AcquireResident(
+          {request.segments().data(), static_cast<size_t>(request.segments_size())}, holder_));
+  if (leases.empty()) return OkStatus();
+  WEIGHTD_ASSIGN_OR_RETURN(Slot* const slot, FreshSlot(request.handle()));
+  slot->begun = true;
+  for (int index = 0; index < request.segments_size(); ++index) {
+    reply.add_mapping_bytes(leases[index].footprint());
+    slot->holding.leases.emplace(request.segments(index), std::move(leases[index]));
+  }
+  return OkStatus();
 }
 
 Status Session::Fetch(const v1::Fetch& request,

@@ -49,6 +49,8 @@ class Session {
   StatusOr<std::shared_ptr<Checkpoint>> FindCheckpoint(uint64_t handle) const;
   StatusOr<std::shared_ptr<BuiltModels::Claim>> FindClaim(uint64_t handle) const;
 
+  Status AcquireResident(const v1::AcquireResident& request, v1::SessionReply& reply);
+
   // The descriptors are open only during `send`.
   Status Fetch(const v1::Fetch& request, absl::FunctionRef<void(std::span<const int>)> send) const;
 
@@ -78,6 +80,8 @@ class Session {
 
   // A slot that no call has begun to fill.
   StatusOr<Slot*> FreshSlot(uint64_t handle) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  StatusOr<std::shared_ptr<Checkpoint>> CheckpointAt(uint64_t handle) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   const Holding& HoldingOf(uint64_t handle) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const std::string token_;

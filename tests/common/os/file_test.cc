@@ -61,7 +61,7 @@ TEST_F(OpenFile, SettlingStopsWhenNobodyWaits) {
   EXPECT_TRUE(FailsWith(Settle(file_, [] { return false; }), InterruptedError, "cancelled"));
 }
 
-TEST_F(OpenFile, PayloadPartsGetTheSameBytesColdAndWarm) {
+TEST_F(OpenFile, PayloadPartsGetTheSameBytesColdAndWarmOnceTheyArePrepared) {
   std::string stored(9 * kMiB + 5, '\0');
   for (size_t at = 0; at < stored.size(); ++at) stored[at] = static_cast<char>(at % 251);
   Open(stored);
@@ -78,7 +78,19 @@ TEST_F(OpenFile, PayloadPartsGetTheSameBytesColdAndWarm) {
       parts.push_back(rest.first(std::min(size, rest.size())));
       rest = rest.subspan(parts.back().size());
     }
-    ASSERT_OK(PayloadReader(file_).Read(7, parts));
+    const auto fail = [] { return OutOfMemoryError("no pages"); };
+    Preparation failing(fail);
+    EXPECT_TRUE(
+        FailsWith(PayloadReader(file_).Read(7, parts, failing), OutOfMemoryError, "no pages"));
+    EXPECT_EQ(read.find_first_not_of('\0'), std::string::npos) << warm;
+
+    const auto scribble = [&] {
+      std::ranges::fill(read, 'x');
+      return OkStatus();
+    };
+    Preparation preparation(scribble);
+    ASSERT_OK(PayloadReader(file_).Read(7, parts, preparation));
+    EXPECT_FALSE(preparation.pending());
     EXPECT_TRUE(read == stored.substr(7)) << warm;
   }
 }

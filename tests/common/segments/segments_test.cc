@@ -108,7 +108,14 @@ TEST_P(ReadSegmentWithGap, AnyWindowsGiveTheTensorsWithZerosBetween) {
   for (uint64_t offset = 0; offset < read.size();) {
     const uint64_t length = std::min(256 * (1 + random() % 12), read.size() - offset);
     const MutableBytes window = std::as_writable_bytes(std::span(read)).subspan(offset, length);
-    ASSERT_OK(ReadSegment(segment, plan, storages, offset, window));
+    // Whatever was written too early is lost.
+    const auto scribble = [&] {
+      std::ranges::fill(window, std::byte{0xEE});
+      return OkStatus();
+    };
+    Preparation preparation(scribble);
+    ASSERT_OK(ReadSegment(segment, plan, storages, offset, window, preparation));
+    ASSERT_FALSE(preparation.pending());
     payload -= SourceBytes(segment, plan, offset, length);
     offset += length;
   }

@@ -26,8 +26,9 @@ using ClientView = std::function<Buffer()>;
 Status FillChunk(SegmentBuilder& builder, const Buffer& bytes, uint64_t index) {
   const uint64_t offset = index * kChunk;
   const uint64_t length = std::min(kChunk, bytes.size() - offset);
-  return builder.Fill(offset, length, [&](MutableBytes out) {
+  return builder.Fill(offset, length, [&](MutableBytes out, Preparation& preparation) -> Status {
     EXPECT_EQ(out.size(), length);
+    WEIGHTD_RETURN_IF_ERROR(preparation.Finish());
     std::memcpy(out.data(), bytes.data() + offset, length);
     return OkStatus();
   });
@@ -128,7 +129,7 @@ TEST_P(MemoryBackendTest, FailedFillsReturnTheirErrorAndHarmNoLaterSegment) {
   {
     ASSERT_OK_AND_ASSIGN(const auto abandoned, backend_->Allocate(bytes.size()));
     for (int attempt = 0; attempt < 100; ++attempt) {
-      const auto fail = [](MutableBytes) { return ChangedError("it shrank"); };
+      const auto fail = [](MutableBytes, Preparation&) { return ChangedError("it shrank"); };
       ASSERT_TRUE(FailsWith(abandoned->Fill(kChunk, kChunk, fail), ChangedError, "it shrank"));
     }
     ASSERT_OK(FillChunk(*abandoned, bytes, 0));
