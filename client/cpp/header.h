@@ -16,8 +16,8 @@ struct Header {
     std::string_view name;
     const TensorInfo& info;  // Shared with its like, and so without a name.
     uint32_t segment = 0;    // Meaningless for an empty tensor.
-    uint64_t offset = 0;
     bool composed = false;
+    uint64_t offset = 0;
   };
   struct Kind {
     TensorInfo info;

@@ -21,8 +21,7 @@ LoadedTensors::LoadedTensors(std::unique_ptr<RemoteCheckpoint> remote, Location 
                     return counts != nullptr && (*counts)[segment] != 0;
                   }},
       awaited_(header().tensors.size()),
-      segments_(header().segments.size()),
-      tensors_(header().tensors.size()) {}
+      segments_(header().segments.size()) {}
 
 StatusOr<std::vector<Memory>> LoadedTensors::Materialize(std::span<const uint32_t> tensors,
                                                          const ProgressFunction& progress) {
@@ -30,6 +29,7 @@ StatusOr<std::vector<Memory>> LoadedTensors::Materialize(std::span<const uint32_
   std::vector<uint32_t> unmapped;
   // Fills in what is mapped, and lists the tensors that are not.
   const auto collect = [&]() WEIGHTD_LOCKED {
+    tensors_.resize(header().tensors.size());
     unmapped.clear();
     for (size_t i = 0; i < tensors.size(); ++i) {
       const Header::Tensor& tensor = header().tensors[tensors[i]];
@@ -158,7 +158,7 @@ Status LoadedTensors::Evict(std::span<const uint32_t> tensors) {
     MutexLock lock(container_mutex);
     for (const uint32_t tensor : tensors) {
       ForgetAwaited(tensor);
-      tensors_[tensor].reset();
+      if (!tensors_.empty()) tensors_[tensor].reset();
     }
     for (const uint32_t segment : segments) segments_[segment].reset();
   }

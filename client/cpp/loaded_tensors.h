@@ -59,7 +59,8 @@ class LoadedTensors {
   std::vector<std::weak_ptr<std::byte>> segments_ ABSL_GUARDED_BY(container_mutex);
   std::optional<uint32_t> pristine_segment_ ABSL_GUARDED_BY(container_mutex);
   Memory pristine_ ABSL_GUARDED_BY(container_mutex);
-  // Apart from the segments, since a tensor keeps its memory when a neighbour is evicted.
+  // Apart from the segments, since a tensor keeps its memory when a neighbour is evicted. Empty
+  // until one is asked for.
   std::vector<std::weak_ptr<std::byte>> tensors_ ABSL_GUARDED_BY(container_mutex);
 };
 

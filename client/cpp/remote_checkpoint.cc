@@ -34,7 +34,7 @@ Status AddPage(const v1::ManifestPage& page, Header& header) {
   for (int i = 0; i < columns.kinds_size(); ++i) {
     const Header::Kind& kind = header.kinds.at(columns.kinds(i));
     header.tensors.push_back({names.substr(0, columns.name_lengths(i)), kind.info,
-                              columns.segments(i), columns.offsets(i), kind.composed});
+                              columns.segments(i), kind.composed, columns.offsets(i)});
     names.remove_prefix(header.tensors.back().name.size());
   }
   for (const v1::ArchivedFile& file : page.files()) {

@@ -1,5 +1,6 @@
 #include "common/base/parallel.h"
 
+#include <pthread.h>
 #include <sched.h>
 
 #include <algorithm>
@@ -11,6 +12,21 @@
 #include "common/base/mutex.h"
 
 namespace weightd {
+namespace {
+
+// A scheduler that packs threads queues a new one behind its creator, for longer than short work
+// takes. This moves it to another processor, and leaves it free to come back.
+void SendElsewhere(std::jthread& thread) {
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+  cpu_set_t others = allowed;
+  CPU_CLR(sched_getcpu(), &others);
+  for (const cpu_set_t& processors : {others, allowed}) {
+    pthread_setaffinity_np(thread.native_handle(), sizeof processors, &processors);
+  }
+}
+
+}  // namespace
 
 size_t ProcessorCount() {
   cpu_set_t allowed;
@@ -35,7 +51,7 @@ Status ParallelFor(size_t count, size_t threads, absl::FunctionRef<Status(size_t
     std::vector<std::jthread> helpers;
     for (size_t i = 1; i < std::min(count, threads); ++i) {
       try {
-        helpers.emplace_back(work);
+        SendElsewhere(helpers.emplace_back(work));
       } catch (const std::system_error&) {
         break;  // At the limit on threads, fewer do the work.
       }
@@ -43,6 +59,14 @@ Status ParallelFor(size_t count, size_t threads, absl::FunctionRef<Status(size_t
     work();
   }
   return first_error;
+}
+
+void RunBoth(size_t items, absl::FunctionRef<void()> first, absl::FunctionRef<void()> second) {
+  constexpr size_t kItemsWorthAThread = 4096;
+  ParallelFor(2, items < kItemsWorthAThread ? 1 : 2, [&](size_t index) {
+    index == 0 ? first() : second();
+    return OkStatus();
+  }).IgnoreError();
 }
 
 }  // namespace weightd

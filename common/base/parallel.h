@@ -14,4 +14,8 @@ size_t ProcessorCount();
 // the first error. No thread outlives the call, so a process may fork afterwards.
 Status ParallelFor(size_t count, size_t threads, absl::FunctionRef<Status(size_t)> task);
 
+// Runs two independent passes over `items` small items, side by side if there are enough to pay for
+// a thread.
+void RunBoth(size_t items, absl::FunctionRef<void()> first, absl::FunctionRef<void()> second);
+
 }  // namespace weightd

@@ -39,7 +39,7 @@ Status ManifestBuilder::AddWeights(const std::string& name, const Region& region
   }
   const std::string prefix = PrefixOf(name);
   const auto complete_name = [&](std::string& tensor) {
-    tensor.insert(0, prefix);
+    if (!prefix.empty()) tensor.insert(0, prefix);
     return kTextBytesLimit.Check(text_bytes_ += tensor.size());
   };
   for (ManifestEntry& entry : contents.entries) {

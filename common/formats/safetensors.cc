@@ -1,5 +1,8 @@
 #include "common/formats/safetensors.h"
 
+#include <array>
+#include <bitset>
+
 #include "common/base/text.h"
 #include "common/formats/json_document.h"
 #include "common/formats/validator.h"
@@ -10,6 +13,9 @@ namespace {
 namespace json = simdjson::ondemand;
 using simdjson::SUCCESS;
 
+enum Field : uint8_t { kDType, kShape, kOffsets, kOther };
+constexpr std::array<std::string_view, kOther> kKeys = {"dtype", "shape", "data_offsets"};
+
 // Walks a header without building its tree, which would take most of the time and memory. That
 // checks only what it reads, so it notes whether it passed over anything.
 class HeaderReader {
@@ -19,36 +25,29 @@ class HeaderReader {
 
  private:
   Status ReadEntry(json::value value, ManifestEntry& entry);
+  Status ReadDType(json::value value, DType& dtype);
 
   bool skipped_ = false;
+  DType latest_dtype_ = DType::kU8;
 };
 
 Status Malformed() { return Damaged("it does not hold a valid JSON object in UTF-8"); }
 
-Status ReadCounts(json::value value, std::string_view key, std::optional<Dims>& counts) {
+Status ReadCounts(json::value value, std::string_view key, Dims& counts) {
   json::array array;
   if (value.get(array) != SUCCESS) return Damaged("its \"{}\" is not a list", key);
-  if (counts) return Damaged("it has two of \"{}\"", key);
-  counts.emplace();
   for (auto item : array) {
     int64_t count = 0;
     if (item.get(count) != SUCCESS || count < 0) {
       return Damaged("its \"{}\" holds something other than a count below 2^63", key);
     }
-    if (counts->size() == kRankLimit.most) return kRankLimit.Exceeded();
-    counts->push_back(count);
+    if (counts.size() == kRankLimit.most) return kRankLimit.Exceeded();
+    counts.push_back(count);
   }
   return OkStatus();
 }
 
-Status Describe(ManifestEntry& entry, std::string_view dtype_name, Dims shape, const Dims& range) {
-  const std::optional<DType> dtype = DTypeNamed(dtype_name);
-  if (!dtype || InfoOf(*dtype).name != dtype_name) {
-    return CorruptError("its dtype {} is unknown; save it with a dtype of safetensors 0.8",
-                        Quote(dtype_name));
-  }
-  entry.info.dtype = *dtype;
-  entry.info.shape = std::move(shape);
+Status SetRange(ManifestEntry& entry, const Dims& range) {
   if (range.size() != 2 || range[0] > range[1]) {
     return Damaged("its data_offsets {} are not a start and an end", FormatDims(range));
   }
@@ -56,36 +55,63 @@ Status Describe(ManifestEntry& entry, std::string_view dtype_name, Dims shape, c
   entry.offset = range[0];
   if (entry.info.nbytes != range[1] - entry.offset) {
     return Damaged("its shape {} of {} takes {} bytes, but its data_offsets span {}",
-                   FormatDims(entry.info.shape), dtype_name, entry.info.nbytes,
+                   FormatDims(entry.info.shape), InfoOf(entry.info.dtype).name, entry.info.nbytes,
                    range[1] - range[0]);
   }
+  return OkStatus();
+}
+
+simdjson::error_code Identify(json::field& field, Field& which) {
+  // Nearly every key is spelt without escapes, and so needs no copy.
+  const json::raw_json_string raw = field.key();
+  const auto is = [&](Field known) { return raw.unsafe_is_equal(kKeys[which = known]); };
+  if (is(kDType) || is(kShape) || is(kOffsets)) return SUCCESS;
+  std::string_view key;
+  const simdjson::error_code error = field.unescaped_key().get(key);
+  which = static_cast<Field>(std::ranges::find(kKeys, key) - kKeys.begin());
+  return error;
+}
+
+Status HeaderReader::ReadDType(json::value value, DType& dtype) {
+  std::string_view name;
+  if (value.get(name) != SUCCESS) return Damaged("its \"dtype\" is not a string");
+  if (name != InfoOf(latest_dtype_).name) {
+    const std::optional<DType> named = DTypeNamed(name);
+    if (!named || InfoOf(*named).name != name) {
+      return CorruptError("its dtype {} is unknown; save it with a dtype of safetensors 0.8",
+                          Quote(name));
+    }
+    latest_dtype_ = *named;
+  }
+  dtype = latest_dtype_;
   return OkStatus();
 }
 
 Status HeaderReader::ReadEntry(json::value value, ManifestEntry& entry) {
   json::object fields;
   if (value.get(fields) != SUCCESS) return Damaged("it has no \"dtype\"");
-  std::optional<std::string_view> dtype;
-  std::optional<Dims> shape;
-  std::optional<Dims> range;
+  std::bitset<kKeys.size()> seen;
+  Dims range;
   for (auto result : fields) {
     json::field field;
-    std::string_view key;
-    if (std::move(result).get(field) != SUCCESS || field.unescaped_key().get(key) != SUCCESS) {
+    Field which = kOther;
+    if (std::move(result).get(field) != SUCCESS || Identify(field, which) != SUCCESS)
       return Malformed();
-    }
-    if (key == "shape" || key == "data_offsets") {
-      WEIGHTD_RETURN_IF_ERROR(ReadCounts(field.value(), key, key == "shape" ? shape : range));
-    } else if (key != "dtype") {
+    if (which == kOther) {
       skipped_ = true;
-    } else if (dtype || field.value().get(dtype.emplace()) != SUCCESS) {
-      return Damaged("its \"dtype\" is not one string");
+      continue;
     }
+    if (seen[which]) return Damaged("it has two of \"{}\"", kKeys[which]);
+    seen[which] = true;
+    WEIGHTD_RETURN_IF_ERROR(
+        which == kDType
+            ? ReadDType(field.value(), entry.info.dtype)
+            : ReadCounts(field.value(), kKeys[which], which == kShape ? entry.info.shape : range));
   }
-  if (!dtype || !shape || !range) {
-    return Damaged("it has no \"{}\"", !dtype ? "dtype" : (!shape ? "shape" : "data_offsets"));
+  for (const Field needed : {kDType, kShape, kOffsets}) {
+    if (!seen[needed]) return Damaged("it has no \"{}\"", kKeys[needed]);
   }
-  return Describe(entry, *dtype, *std::move(shape), *range);
+  return SetRange(entry, range);
 }
 
 StatusOr<Metadata> ReadMetadata(json::value value) {

@@ -3,10 +3,12 @@
 #include <simdjson.h>
 
 #include <algorithm>
+#include <numeric>
 #include <tuple>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "common/base/text.h"
 #include "common/formats/contents.h"
 #include "common/formats/inflater.h"
@@ -83,6 +85,15 @@ Status CheckEntry(const Manifest& manifest, size_t index) {
   return OkStatus();
 }
 
+struct ByName {
+  size_t operator()(const ManifestEntry* entry) const {
+    return absl::Hash<std::string>()(entry->info.name);
+  }
+  bool operator()(const ManifestEntry* a, const ManifestEntry* b) const {
+    return a->info.name == b->info.name;
+  }
+};
+
 Limit ExpansionLimitOf(const Sources& sources) {
   uint64_t file_bytes = 0;
   for (const Source& source : sources) file_bytes += source.file->size();
@@ -138,14 +149,14 @@ Status ValidateManifest(const Manifest& manifest, const Sources& sources) {
     const bool known = entry.storage < manifest.storages.size();
     return Quote(sources[known ? manifest.storages[entry.storage].range.source : 0].file->name());
   };
-  absl::flat_hash_map<std::string_view, const ManifestEntry*> named;
+  absl::flat_hash_set<const ManifestEntry*, ByName, ByName> named;
   named.reserve(manifest.entries.size());
   for (size_t index = 0; index < manifest.entries.size(); ++index) {
     const ManifestEntry& entry = manifest.entries[index];
     Status status = CheckEntry(manifest, index);
-    if (const auto [first, fresh] = named.emplace(entry.info.name, &entry); !fresh) {
+    if (const auto [first, fresh] = named.insert(&entry); !fresh) {
       status = CorruptError("its name is a duplicate of one in {}; save each under its own name",
-                            file_of(*first->second));
+                            file_of(**first));
     }
     if (!status.ok()) return WithContext(InTensor(status, entry.info.name), file_of(entry));
   }
@@ -163,15 +174,17 @@ Status SetDenseBytes(TensorInfo& info) {
 }
 
 StatusOr<uint64_t> CheckPacked(std::span<const ManifestEntry> entries, uint64_t alignment) {
-  std::vector<std::tuple<uint64_t, uint64_t, const ManifestEntry*>> order;
-  order.reserve(entries.size());
-  for (const ManifestEntry& entry : entries) {
-    order.emplace_back(entry.offset, entry.info.nbytes, &entry);
-  }
-  if (!std::ranges::is_sorted(order)) std::ranges::sort(order);
+  const auto place = [](const ManifestEntry* entry) {
+    return std::tuple(entry->offset, entry->info.nbytes, entry);
+  };
+  std::vector<const ManifestEntry*> order(entries.size());
+  std::iota(order.begin(), order.end(), entries.data());
+  if (!std::ranges::is_sorted(order, {}, place)) std::ranges::sort(order, {}, place);
   uint64_t end = 0;
   const ManifestEntry* previous = nullptr;
-  for (const auto& [offset, nbytes, entry] : order) {
+  for (const ManifestEntry* entry : order) {
+    const uint64_t offset = entry->offset;
+    const uint64_t nbytes = entry->info.nbytes;
     if (offset < end) {
       return Damaged("the tensors {} and {} overlap", Quote(previous->info.name),
                      Quote(entry->info.name));

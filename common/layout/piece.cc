@@ -32,21 +32,6 @@ void ClipFrom(size_t axis, const Piece& piece, uint64_t begin, uint64_t end,
 
 }  // namespace
 
-Piece PlainPiece(uint32_t storage, uint64_t source_offset, uint64_t target_offset,
-                 uint64_t nbytes) {
-  return {.storage = storage,
-          .source_offset = source_offset,
-          .target_offset = target_offset,
-          .shape = {static_cast<int64_t>(nbytes)},
-          .source_strides = {1},
-          .target_strides = {1}};
-}
-
-bool IsPlain(const Piece& piece) {
-  return piece.source_dtype == piece.target_dtype && piece.shape.size() == 1 &&
-         piece.source_strides[0] == 1 && piece.target_strides[0] == 1;
-}
-
 void Simplify(Piece& piece) {
   const Axes axes = SimplestAxes(piece.shape, piece.source_strides, piece.target_strides);
   piece.shape.resize(axes.size());

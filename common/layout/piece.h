@@ -11,8 +11,20 @@
 namespace weightd {
 
 // `nbytes` bytes that stay as they are.
-Piece PlainPiece(uint32_t storage, uint64_t source_offset, uint64_t target_offset, uint64_t nbytes);
-bool IsPlain(const Piece& piece);
+inline Piece PlainPiece(uint32_t storage, uint64_t source_offset, uint64_t target_offset,
+                        uint64_t nbytes) {
+  return {.storage = storage,
+          .source_offset = source_offset,
+          .target_offset = target_offset,
+          .shape = {static_cast<int64_t>(nbytes)},
+          .source_strides = {1},
+          .target_strides = {1}};
+}
+
+inline bool IsPlain(const Piece& piece) {
+  return piece.source_dtype == piece.target_dtype && piece.shape.size() == 1 &&
+         piece.source_strides[0] == 1 && piece.target_strides[0] == 1;
+}
 
 // Gives the piece its simplest axes, so that pieces that do the same are equal.
 void Simplify(Piece& piece);

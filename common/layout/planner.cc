@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "absl/container/flat_hash_map.h"
+#include "common/base/parallel.h"
 #include "common/base/text.h"
 #include "common/layout/bands.h"
 #include "common/layout/dtype_choice.h"
@@ -40,28 +41,45 @@ Recipe MakeRecipe(std::vector<Piece> pieces, uint64_t nbytes, uint32_t component
   return recipe;
 }
 
-Recipe StoredRecipe(const ManifestEntry& entry) {
-  const uint64_t nbytes = entry.info.nbytes;
-  if (!entry.strides.empty()) return MakeRecipe(StoredPieces(entry), nbytes, entry.component);
-  // What MakeRecipe would give, without its allocations: this is nearly every tensor.
-  Recipe recipe{.nbytes = nbytes, .component = entry.component};
-  if (nbytes != 0) recipe.pieces.push_back(PlainPiece(entry.storage, entry.offset, 0, nbytes));
-  return recipe;
+std::vector<Recipe> StoredRecipes(std::span<const ManifestEntry> entries) {
+  std::vector<Recipe> recipes;
+  recipes.reserve(entries.size());
+  for (const ManifestEntry& entry : entries) {
+    if (entry.alias_of) continue;
+    const uint64_t nbytes = entry.info.nbytes;
+    if (!entry.strides.empty()) {
+      recipes.push_back(MakeRecipe(StoredPieces(entry), nbytes, entry.component));
+      continue;
+    }
+    // What MakeRecipe would give, without its allocations: this is nearly every tensor.
+    Recipe& recipe = recipes.emplace_back();
+    recipe.nbytes = nbytes;
+    recipe.component = entry.component;
+    if (nbytes != 0) recipe.pieces.push_back(PlainPiece(entry.storage, entry.offset, 0, nbytes));
+  }
+  return recipes;
 }
 
-Plan IdentityPlan(std::vector<ManifestEntry> entries) {
-  Plan plan;
-  plan.tensors.reserve(entries.size());
-  plan.recipes.reserve(entries.size());
+// Takes the entries' names, and changes nothing that StoredRecipes reads.
+std::vector<PlannedTensor> StoredTensors(std::span<ManifestEntry> entries) {
+  std::vector<PlannedTensor> tensors;
+  tensors.reserve(entries.size());
+  uint32_t recipes = 0;
   for (ManifestEntry& entry : entries) {
-    if (entry.alias_of) {
-      plan.tensors.push_back({std::move(entry.info), plan.tensors[*entry.alias_of].recipe});
-    } else {
-      plan.recipes.push_back(StoredRecipe(entry));
-      plan.tensors.push_back(
-          {std::move(entry.info), static_cast<uint32_t>(plan.recipes.size() - 1)});
-    }
+    std::string name = std::exchange(entry.info.name, {});
+    PlannedTensor& tensor = tensors.emplace_back();
+    tensor.info = entry.info;
+    tensor.info.name = std::move(name);
+    tensor.recipe = entry.alias_of ? tensors[*entry.alias_of].recipe : recipes++;
   }
+  return tensors;
+}
+
+Plan IdentityPlan(std::span<ManifestEntry> entries) {
+  Plan plan;
+  RunBoth(
+      entries.size(), [&] { plan.recipes = StoredRecipes(entries); },
+      [&] { plan.tensors = StoredTensors(entries); });
   return plan;
 }
 
@@ -120,7 +138,7 @@ StatusOr<Plan> PlanOf(ViewSet set) {
 }  // namespace
 
 StatusOr<Plan> MakePlan(Manifest manifest, const v1::Layout& layout) {
-  if (layout.ByteSizeLong() == 0) return IdentityPlan(std::move(manifest.entries));
+  if (layout.ByteSizeLong() == 0) return IdentityPlan(manifest.entries);
   ViewSet set = StoredViews(manifest);
   WEIGHTD_RETURN_IF_ERROR(ApplyTransforms(layout, set));
   if (layout.has_shard()) {

@@ -8,14 +8,6 @@
 
 namespace weightd {
 
-std::optional<FileRange> PlainRange(const Recipe& recipe, std::span<const Storage> storages) {
-  if (recipe.pieces.size() != 1 || !IsPlain(recipe.pieces[0])) return std::nullopt;
-  const Piece& piece = recipe.pieces[0];
-  const Storage& storage = storages[piece.storage];
-  if (storage.inflated_length) return std::nullopt;
-  return FileRange{storage.range.source, storage.range.offset + piece.source_offset, recipe.nbytes};
-}
-
 uint64_t SourceBytes(const Recipe& recipe) {
   uint64_t total = 0;
   for (const Piece& piece : recipe.pieces) {

@@ -37,6 +37,7 @@ struct Block {
   uint64_t nbytes = 0;
   uint64_t footprint = 0;
   uint64_t domain = 0;
+  size_t origin = 0;
   std::string label;
 
   // It is loading while `load` is set, and then resident (`memory`), failed (`error`) or found to

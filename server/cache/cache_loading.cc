@@ -1,5 +1,5 @@
-// Loading, and storing equal content once. A segment is compared with its likely twins before it
-// is loaded, which needs no memory, and again afterwards, for twins that were loading meanwhile.
+// Loading, and storing equal content once. A segment is compared with its likely twins from other
+// models before it is loaded, which needs no memory, and with all of them afterwards.
 #include <algorithm>
 
 #include "server/cache/cache.h"
@@ -34,7 +34,7 @@ Status Cache::ShareResidentTwins(std::span<const SourcePtr> sources, const Lane&
   std::vector<const SegmentId*> pending;
   for (const SourcePtr& source : sources) {
     const SegmentId& id = source->facts().id;
-    if (ledger_.Find(id) != nullptr || !ledger_.HasSize(source->facts())) continue;
+    if (ledger_.Find(id) != nullptr || !ledger_.MayHaveTwin(source->facts())) continue;
     pending.push_back(&id);
     if (const auto [probe, is_new] = probing_.emplace(id, lane); !is_new) {
       pool_.Promote(*probe->second);

@@ -20,8 +20,9 @@ Ledger::BlockPtr Ledger::Find(const SegmentId& id) const {
   return found == by_id_.end() ? nullptr : found->second;
 }
 
-bool Ledger::HasSize(const SegmentSource::Facts& facts) const {
-  return resident_sizes_.contains(Size(facts.id.domain, facts.nbytes));
+bool Ledger::MayHaveTwin(const SegmentSource::Facts& facts) const {
+  const auto found = resident_sizes_.find(Size(facts.id.domain, facts.nbytes));
+  return found != resident_sizes_.end() && found->second.size() > found->second.count(facts.origin);
 }
 
 std::vector<Ledger::BlockPtr> Ledger::Candidates(uint64_t domain, uint64_t nbytes,
@@ -38,6 +39,7 @@ Ledger::BlockPtr Ledger::Insert(const SegmentSource::Facts& facts, uint64_t foot
                                              .nbytes = facts.nbytes,
                                              .footprint = footprint,
                                              .domain = facts.id.domain,
+                                             .origin = facts.origin,
                                              .label = facts.label,
                                              .load = std::move(load)});
   blocks_.emplace(policy_id, block);
@@ -54,7 +56,7 @@ void Ledger::Publish(Block& block, std::unique_ptr<SegmentMemory> memory, uint64
   block.memory = std::move(memory);
   block.fingerprint = fingerprint;
   const Size size(block.domain, block.nbytes);
-  ++resident_sizes_[size];
+  ++resident_sizes_[size][block.origin];
   std::vector<BlockPtr>& candidates = by_fingerprint_[std::pair(size, fingerprint)];
   if (candidates.size() == kMostCandidates) candidates.pop_back();
   candidates.insert(candidates.begin(), blocks_.at(block.policy_id));
@@ -137,7 +139,9 @@ Block* Ledger::LongestUnheld() const {
 
 std::unique_ptr<SegmentMemory> Ledger::Evict(Block& block) {
   const Size size(block.domain, block.nbytes);
-  if (--resident_sizes_.at(size) == 0) resident_sizes_.erase(size);
+  auto& origins = resident_sizes_.at(size);
+  if (--origins.at(block.origin) == 0) origins.erase(block.origin);
+  if (origins.empty()) resident_sizes_.erase(size);
   if (const auto found = by_fingerprint_.find(std::pair(size, block.fingerprint));
       found != by_fingerprint_.end()) {
     std::erase_if(found->second, [&](const BlockPtr& other) { return other.get() == &block; });

@@ -29,8 +29,8 @@ class Ledger {
   // Whether an abandoned load of the segment still has a read in flight.
   bool IsStopping(const SegmentId& id) const { return stopping_.contains(id); }
 
-  // Whether a resident block has this size, and so could have this content.
-  bool HasSize(const SegmentSource::Facts& facts) const;
+  // Whether a resident block from another model has this size, and so could have this content.
+  bool MayHaveTwin(const SegmentSource::Facts& facts) const;
   // The latest few resident blocks with this fingerprint.
   std::vector<BlockPtr> Candidates(uint64_t domain, uint64_t nbytes, uint64_t fingerprint) const;
 
@@ -76,7 +76,8 @@ class Ledger {
   EvictionPolicy policy_;
   absl::flat_hash_map<uint64_t, BlockPtr> blocks_;  // By policy id.
   absl::flat_hash_map<SegmentId, BlockPtr> by_id_;
-  absl::flat_hash_map<Size, size_t> resident_sizes_;
+  absl::flat_hash_map<Size, absl::flat_hash_map<size_t, size_t>>
+      resident_sizes_;  // Counts by origin.
   absl::flat_hash_map<std::pair<Size, uint64_t>, std::vector<BlockPtr>> by_fingerprint_;
   std::list<Block*> idle_;     // Oldest first.
   std::list<Block*> awaited_;  // Oldest first.

@@ -187,7 +187,7 @@ StatusOr<std::vector<SegmentId>> Checkpoint::IdsOf(std::span<const uint32_t> seg
 std::vector<Cache::SourcePtr> Checkpoint::SourcesOf(std::span<const uint32_t> segments,
                                                     std::span<const SegmentId> ids,
                                                     const Cache& cache) const {
-  SegmentSource::Facts facts{.label = Quote(label())};
+  SegmentSource::Facts facts{.label = Quote(label()), .origin = model().origin};
   std::vector<Cache::SourcePtr> sources;
   for (const uint32_t segment : segments) {
     facts.id = ids[sources.size()];

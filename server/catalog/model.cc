@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "absl/container/flat_hash_map.h"
+#include "common/base/parallel.h"
 #include "common/base/text.h"
 #include "common/formats/read_manifest.h"
 #include "common/ipc/wire.h"
@@ -25,7 +26,8 @@ class Pager {
   explicit Pager(std::vector<v1::ManifestPage>& pages) : pages_(pages) {}
 
   v1::ManifestPage& PageFor(size_t text_bytes, size_t numbers = 0) {
-    constexpr size_t kPageBytes = 512 * kKiB;
+    // Small, so that the client reads one while the next is encoded, in memory that both reuse.
+    constexpr size_t kPageBytes = 256 * kKiB;
     constexpr size_t kEntryOverhead = 32;
     if (pages_.empty() || used_ > kPageBytes) {
       pages_.emplace_back();
@@ -41,9 +43,10 @@ class Pager {
 };
 
 // The rest of a quantisation follows from its scheme and the shape.
-std::tuple<DType, Dims, std::string_view, bool> KindOf(const PlannedTensor& tensor) {
+std::tuple<DType, absl::Span<const int64_t>, std::string_view, bool> KindOf(
+    const PlannedTensor& tensor) {
   const TensorInfo& info = tensor.info;
-  return {info.dtype, info.shape,
+  return {info.dtype, absl::MakeConstSpan(info.shape),
           info.quantization ? std::string_view(info.quantization->scheme) : "", tensor.composed};
 }
 
@@ -60,8 +63,11 @@ void Paginate(const Manifest& manifest, Model& model) {
     if (segment.in_place) ToWire(*segment.in_place, *wire.mutable_in_place());
   }
   absl::flat_hash_map<decltype(KindOf({})), uint32_t> kinds;
+  auto kind = kinds.end();
   for (const PlannedTensor& tensor : model.plan.tensors) {
-    const auto [kind, is_new] = kinds.try_emplace(KindOf(tensor), kinds.size());
+    bool is_new = false;
+    if (kind == kinds.end() || kind->first != KindOf(tensor))
+      std::tie(kind, is_new) = kinds.try_emplace(KindOf(tensor), kinds.size());
     if (is_new) {
       v1::TensorKind& wire = *pager.PageFor(0, 2 * tensor.info.shape.size()).add_kinds();
       ToWire(tensor.info, wire);
@@ -119,6 +125,15 @@ double ReloadCost(const Segment& segment, const Model& model) {
   return cost / made;
 }
 
+void DescribeSegments(std::span<const std::string> versions, bool built, Model& model) {
+  for (const Segment& segment : model.segments) {
+    model.segment_ids.push_back(
+        SegmentId::Describe(SegmentKey(segment, model.plan, model.storages, versions)));
+    model.origin = absl::HashOf(model.origin, model.segment_ids.back());
+    model.reload_costs.push_back(built ? kBuildCost : ReloadCost(segment, model));
+  }
+}
+
 }  // namespace
 
 StatusOr<std::shared_ptr<const Model>> BuildModel(const Sources& sources,
@@ -137,14 +152,13 @@ StatusOr<std::shared_ptr<const Model>> BuildModel(const Sources& sources,
                                  {.largest_segment = settled.largest_segment(),
                                   .in_place = request.placement() == v1::PLACEMENT_MAPPED});
   for (const v1::FileVersion& version : settled.versions()) model->eras.push_back(version.era());
-  const std::vector<std::string> versions = VersionNames(settled);
-  for (const Segment& segment : model->segments) {
-    model->segment_ids.push_back(
-        SegmentId::Describe(SegmentKey(segment, model->plan, model->storages, versions)));
-    model->reload_costs.push_back(request.has_claim() ? kBuildCost : ReloadCost(segment, *model));
-  }
-  Paginate(manifest, *model);
-  model->manifest_hash = HashOf(model->pages);
+  RunBoth(
+      model->plan.tensors.size(),
+      [&] {
+        Paginate(manifest, *model);
+        model->manifest_hash = HashOf(model->pages);
+      },
+      [&] { DescribeSegments(VersionNames(settled), request.has_claim(), *model); });
   model->tensor_count = std::exchange(model->plan.tensors, {}).size();
   return model;
 }

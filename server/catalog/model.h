@@ -25,6 +25,7 @@ struct Model {
   std::vector<double> reload_costs;
   std::vector<v1::ManifestPage> pages;
   uint64_t manifest_hash = 0;  // Of the pages.
+  size_t origin = 0;           // See SegmentSource::Facts.
   bool inherited = false;      // From an earlier daemon, and so without storages and plan.
 };
 

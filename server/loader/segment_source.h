@@ -40,6 +40,7 @@ class SegmentSource {
     uint64_t nbytes = 0;
     double reload_cost = 1;  // Of a byte, where a plain read of a file is 1.
     std::string label;       // For the log, already quoted.
+    size_t origin = 0;       // Equal for the segments of one model, and seldom otherwise.
   };
 
   explicit SegmentSource(Facts facts) : facts_(std::move(facts)) {}

@@ -73,13 +73,13 @@ TensorView FromCapsule(nb::handle capsule, std::optional<std::string_view> dtype
       static_cast<const DLManagedTensor*>(PyCapsule_GetPointer(capsule.ptr(), kCapsuleName));
   if (managed == nullptr) throw nb::python_error();
   const DLTensor& tensor = managed->dl_tensor;
-  const auto match = std::ranges::find_if(AllDTypes(), [&](const DTypeInfo& info) {
+  const auto match = std::ranges::find_if(kDTypes, [&](const DTypeInfo& info) {
     if (dtype) return info.array_name == *dtype && info.bits == tensor.dtype.bits;
     const DLDataType type = ToDLType(info.dtype, Packed::kF4AsPairs);
     return info.dlpack_code == tensor.dtype.code && type.bits == tensor.dtype.bits &&
            type.lanes == tensor.dtype.lanes;
   });
-  if (match == AllDTypes().end()) Raise(ArgumentError("no checkpoint has the tensor's dtype"));
+  if (match == kDTypes.end()) Raise(ArgumentError("no checkpoint has the tensor's dtype"));
 
   TensorView view{.data = static_cast<std::byte*>(tensor.data) + tensor.byte_offset,
                   .dtype = match->dtype,

@@ -14,7 +14,7 @@ std::string Entry(std::string_view name, std::string_view dtype, std::string_vie
 }
 
 TEST(Safetensors, ReadsEveryDType) {
-  for (const DTypeInfo& type : AllDTypes()) {
+  for (const DTypeInfo& type : kDTypes) {
     const std::string header =
         "{" + Entry("a", type.name, "2,4", fmt::format("0,{}", type.bits)) + "}";
     ASSERT_OK_AND_ASSIGN(const Manifest manifest, ReadBytes(Safetensors(header, type.bits)));
@@ -86,7 +86,8 @@ TEST(Safetensors, EachMalformationHasItsOwnMessage) {
       {Entry("a", "U8", "4", "0,4") + "}{", 4, "valid JSON"},
       {R"("a":{"dtype":"U8","shape":[1],"data_offsets":[0,1],"more":[tru]})", 1, "valid JSON"},
       {R"("a":{"dtype":"U8","shape":[1],"shape":[1],"data_offsets":[0,1]})", 1, "two of"},
-      {R"("a":{"dtype":"U8","dtype":"I8","shape":[1],"data_offsets":[0,1]})", 1, "not one string"},
+      {R"("a":{"dtype":"U8","dtype":"I8","shape":[1],"data_offsets":[0,1]})", 1, "two of"},
+      {R"("a":{"dtype":"U8","d\u0074ype":"I8","shape":[1],"data_offsets":[0,1]})", 1, "two of"},
       {R"("__metadata__":nul)", 0, "valid JSON"},
       {R"("a":)" + std::string(5000, '[') + std::string(5000, ']'), 0, "too deep"},
   };
