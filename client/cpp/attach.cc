@@ -34,13 +34,9 @@ Memory WithLease(Memory memory, const std::shared_ptr<const Batch>& batch, uint3
           }};
 }
 
-StatusOr<Memory> MapPrivately(int fd, uint64_t offset, uint64_t length,
-                              std::initializer_list<int> advice) {
-  WEIGHTD_ASSIGN_OR_RETURN(Mapping mapping,
-                           Mapping::Create(fd, offset, length, Mapping::Access::kCopyOnWrite));
-  for (const int item : advice) mapping.Advise(item);
+Memory AsMemory(Mapping mapping) {
   const auto owner = std::make_shared<Mapping>(std::move(mapping));
-  return Memory(owner, owner->bytes().data());
+  return {owner, owner->bytes().data()};
 }
 
 StatusOr<std::vector<Memory>> MapDescriptors(std::span<const UniqueFd> descriptors,
@@ -50,16 +46,16 @@ StatusOr<std::vector<Memory>> MapDescriptors(std::span<const UniqueFd> descripto
     for (size_t i = 0; i < handles.size(); ++i) handles[i] = {descriptors[i].get(), sizes[i]};
     return cuda::ImportReadOnly(place.gpu, handles);
   }
-  std::vector<Memory> mapped(descriptors.size());
-  for (size_t i = 0; i < descriptors.size(); ++i) {
-    WEIGHTD_ASSIGN_OR_RETURN(mapped[i], MapPrivately(descriptors[i].get(), 0, sizes[i], {}));
-  }
+  WEIGHTD_ASSIGN_OR_RETURN(auto mappings,
+                           Mapping::CreateEach(descriptors, sizes, Mapping::Access::kCopyOnWrite));
+  std::vector<Memory> mapped;
+  for (Mapping& mapping : mappings) mapped.push_back(AsMemory(std::move(mapping)));
   return mapped;
 }
 
 // Fills the page tables, which is cheaper in bulk than by faults, and is most of an attach.
 void Populate(std::span<const Memory> segments, std::span<const uint64_t> sizes) {
-  constexpr uint64_t kBytesWorthAThread = 512 * kMiB;
+  constexpr uint64_t kBytesWorthAThread = 256 * kMiB;
   constexpr size_t kMostThreads = 8;
   const uint64_t worthwhile =
       std::accumulate(sizes.begin(), sizes.end(), uint64_t{0}) / kBytesWorthAThread;
@@ -108,8 +104,9 @@ StatusOr<std::vector<Memory>> AttachSegments(const Handle& checkpoint,
                            AcquireSegments(batch->handle, checkpoint, segments, place, progress));
   std::vector<Memory> attached;
   const auto map = [&](size_t first, const std::vector<UniqueFd>& descriptors) -> Status {
-    WEIGHTD_ASSIGN_OR_RETURN(auto mapped,
-                             MapDescriptors(descriptors, std::span(sizes).subspan(first), place));
+    WEIGHTD_ASSIGN_OR_RETURN(
+        auto mapped,
+        MapDescriptors(descriptors, std::span(sizes).subspan(first, descriptors.size()), place));
     for (Memory& memory : mapped) {
       attached.push_back(WithLease(std::move(memory), batch, segments[attached.size()]));
     }
@@ -131,7 +128,11 @@ StatusOr<std::vector<Memory>> AttachSegments(const Handle& checkpoint,
 StatusOr<Memory> MapInPlace(const File& file, const FileRange& range) {
   WEIGHTD_RETURN_IF_ERROR(file.CheckUnchanged());
   // Not populated: the file may be larger than the memory, and on small pages faults are quicker.
-  return MapPrivately(file.descriptor(), range.offset, range.length, {MADV_HUGEPAGE});
+  WEIGHTD_ASSIGN_OR_RETURN(Mapping mapping,
+                           Mapping::Create(file.descriptor(), range.offset, range.length,
+                                           Mapping::Access::kCopyOnWrite));
+  mapping.Advise(MADV_HUGEPAGE);
+  return AsMemory(std::move(mapping));
 }
 
 }  // namespace weightd

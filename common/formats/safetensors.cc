@@ -3,6 +3,7 @@
 #include <array>
 #include <bitset>
 
+#include "common/base/parallel.h"
 #include "common/base/text.h"
 #include "common/formats/json_document.h"
 #include "common/formats/validator.h"
@@ -137,13 +138,21 @@ Status HeaderReader::Read(const simdjson::padded_string& bytes, Contents& conten
   json::parser parser;
   json::document document;
   json::object header;
-  if (parser.iterate(text, text.size() + simdjson::SIMDJSON_PADDING).get(document) != SUCCESS ||
-      document.get(header) != SUCCESS) {
-    return Malformed();
-  }
-  // Room that is never used is never touched.
+  // Each entry opens a brace. Their memory takes as long to come in as the text takes to index.
   constexpr size_t kShortestEntry = 48;
-  contents.entries.reserve(std::min(text.size() / kShortestEntry, kTensorsLimit.most));
+  const size_t most = std::min(text.size() / kShortestEntry, kTensorsLimit.most);
+  std::vector<ManifestEntry>& entries = contents.entries;
+  bool valid = false;
+  RunBoth(
+      most,
+      [&] {
+        valid = parser.iterate(text, text.size() + simdjson::SIMDJSON_PADDING).get(document) ==
+                    SUCCESS &&
+                document.get(header) == SUCCESS;
+      },
+      [&] { entries.resize(std::min<size_t>(most, std::ranges::count(text, '{'))); });
+  if (!valid) return Malformed();
+  size_t count = 0;
   for (auto result : header) {
     json::field field;
     std::string_view name;
@@ -151,13 +160,15 @@ Status HeaderReader::Read(const simdjson::padded_string& bytes, Contents& conten
       return Malformed();
     }
     if (name != "__metadata__") {
-      ManifestEntry& entry = contents.entries.emplace_back();
+      if (count == entries.size()) entries.emplace_back();
+      ManifestEntry& entry = entries[count++];
       entry.info.name = name;
       WEIGHTD_RETURN_IF_ERROR(InTensor(ReadEntry(field.value(), entry), name));
     } else if (bool is_null = false; field.value().is_null().get(is_null) != SUCCESS || !is_null) {
       WEIGHTD_ASSIGN_OR_RETURN(contents.metadata, ReadMetadata(field.value()));
     }
   }
+  entries.resize(count);
   skipped_ |= document.current_location().error() != simdjson::OUT_OF_BOUNDS;
   return OkStatus();
 }

@@ -5,6 +5,7 @@
 #include <boost/interprocess/mapped_region.hpp>
 #include <cerrno>
 
+#include "absl/cleanup/cleanup.h"
 #include "common/base/text.h"
 
 namespace weightd {
@@ -38,12 +39,42 @@ StatusOr<Mapping> Mapping::Create(int fd, uint64_t offset, uint64_t length, Acce
   const uint64_t whole_pages = AlignUp(lead + length, PageBytes());
   std::byte* const address = ReserveAddresses(whole_pages, (offset - lead) % kHugePageBytes);
   if (address == nullptr) return ErrnoError(errno, "mapping " + FormatBytes(length));
+  StatusOr<Mapping> mapping = CreateAt(address + lead, fd, offset, length, access);
+  if (!mapping.ok()) ::munmap(address, whole_pages);
+  return mapping;
+}
+
+StatusOr<std::vector<Mapping>> Mapping::CreateEach(std::span<const UniqueFd> files,
+                                                   std::span<const uint64_t> lengths,
+                                                   Access access) {
+  uint64_t left = 0;
+  for (const uint64_t length : lengths) left += AlignUp(length, kHugePageBytes);
+  std::byte* next = ReserveAddresses(left, 0);
+  if (next == nullptr) return ErrnoError(errno, "mapping " + FormatBytes(left));
+  const absl::Cleanup give_back = [&] {
+    if (left != 0) ::munmap(next, left);
+  };
+  std::vector<Mapping> mappings;
+  for (size_t i = 0; i < files.size(); ++i) {
+    WEIGHTD_ASSIGN_OR_RETURN(Mapping mapping,
+                             CreateAt(next, files[i].get(), 0, lengths[i], access));
+    mappings.push_back(std::move(mapping));
+    const uint64_t used = AlignUp(lengths[i], PageBytes());
+    const uint64_t reserved = AlignUp(used, kHugePageBytes);
+    if (used != reserved) ::munmap(next + used, reserved - used);
+    next += reserved;
+    left -= reserved;
+  }
+  return mappings;
+}
+
+StatusOr<Mapping> Mapping::CreateAt(std::byte* address, int fd, uint64_t offset, uint64_t length,
+                                    Access access) {
   try {
     return Mapping(std::make_unique<bip::mapped_region>(
         MappableDescriptor{fd}, access == Access::kShared ? bip::read_write : bip::copy_on_write,
-        offset, length, address + lead, MAP_FIXED | MAP_NORESERVE));
+        offset, length, address, MAP_FIXED | MAP_NORESERVE));
   } catch (const bip::interprocess_exception& error) {
-    ::munmap(address, whole_pages);
     return ErrnoError(error.get_native_error(), "mapping " + FormatBytes(length));
   }
 }

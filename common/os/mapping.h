@@ -3,9 +3,12 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
+#include <vector>
 
 #include "common/base/bytes.h"
 #include "common/base/status.h"
+#include "common/os/unique_fd.h"
 
 namespace boost::interprocess {
 class mapped_region;
@@ -37,6 +40,11 @@ class Mapping {
   // `length` is not zero.
   static StatusOr<Mapping> Create(int fd, uint64_t offset, uint64_t length, Access access);
 
+  // The first bytes of many files, with half the system calls.
+  static StatusOr<std::vector<Mapping>> CreateEach(std::span<const UniqueFd> files,
+                                                   std::span<const uint64_t> lengths,
+                                                   Access access);
+
   Mapping(Mapping&&) noexcept;
   Mapping& operator=(Mapping&&) noexcept;
   ~Mapping();
@@ -47,6 +55,9 @@ class Mapping {
   void Advise(int advice) const;
 
  private:
+  // Over addresses that the caller has reserved, and that stay its own on failure.
+  static StatusOr<Mapping> CreateAt(std::byte* address, int fd, uint64_t offset, uint64_t length,
+                                    Access access);
   explicit Mapping(std::unique_ptr<boost::interprocess::mapped_region> region);
 
   std::unique_ptr<boost::interprocess::mapped_region> region_;
