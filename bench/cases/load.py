@@ -87,8 +87,8 @@ def bench_sessions(bench: Bench) -> None:
         with sessions(1000, small):
             for _ in range(bench.rounds):
                 drop_from_page_cache(large)
+                time.sleep(4)  # A virtual machine stalls while it hands freed memory to its host.
                 idle += [attach_seconds(small) for _ in range(300)]
-                probes.recycle_memory(large.stat().st_size)
                 command = [str(BIN / "weightctl"), "load", str(large)]
                 with subprocess.Popen(command, stdout=subprocess.DEVNULL) as loading:
                     while loading.poll() is None:

@@ -55,7 +55,7 @@ class NoMemory final : public MemoryBackend {
 void Measure(uint64_t segments) {
   constexpr int kOperations = 5000;
   std::optional<Cache> cache;
-  ReadPool pool({1, 1}, 1);
+  ReadPool pool({1}, 1);
   cache.emplace(Cache::Options{.budget = segments * kSegmentBytes}, std::make_unique<NoMemory>(),
                 pool);
   const auto holder = std::make_shared<const Holder>();

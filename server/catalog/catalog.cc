@@ -55,6 +55,8 @@ StatusOr<std::shared_ptr<Checkpoint>> Catalog::Open(Sources sources, const v1::O
                                                     absl::FunctionRef<bool()> keep_waiting,
                                                     Ticket files) {
   if (sources.empty()) return ArgumentError("a checkpoint has at least one source");
+  // Making a page cannot be preempted, so each step of an attach would wait for a reader.
+  places_.pool().MakeWay();
   WEIGHTD_ASSIGN_OR_RETURN(Ticket ticket, quotas_.checkpoints.Take(user));
   v1::Resumption& resume = *response.mutable_resume();
   WriteWatch& watch = places_.write_watch();

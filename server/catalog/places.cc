@@ -14,8 +14,10 @@ namespace {
 // Threads beyond the processors only push each other's buffers out of the processor's cache, until
 // the storage is slow enough to need many requests in flight.
 ReadPool::Width ThreadsForOneLoad() {
-  return {.usual = std::clamp<size_t>(ProcessorCount(), 2, 32),
-          .when_slow = std::clamp<size_t>(ProcessorCount(), 8, 32)};
+  const size_t processors = ProcessorCount();
+  return {.usual = std::clamp<size_t>(processors, 2, 32),
+          .when_waiting = std::clamp<size_t>(processors, 8, 32),
+          .when_making_way = std::clamp<size_t>(processors - 1, 1, 32)};
 }
 
 // Threads start only when they are needed, so this mostly says how many reads may hang.

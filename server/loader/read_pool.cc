@@ -1,12 +1,32 @@
 #include "server/loader/read_pool.h"
 
 #include <algorithm>
+#include <ctime>
 #include <system_error>
 #include <thread>
 
 #include "common/os/scratch.h"
 
 namespace weightd {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+std::chrono::nanoseconds ThreadTime() {
+  timespec time{};
+  ::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+}
+
+// Longer than taking turns at a processor would explain.
+bool MostlyWaits(const auto& task) {
+  const auto [start, worked] = std::pair(Clock::now(), ThreadTime());
+  task();
+  const auto took = Clock::now() - start;
+  return took > ReadPool::kLongWait && took > 16 * (ThreadTime() - worked);
+}
+
+}  // namespace
 
 ReadPool::ReadPool(Width width, size_t total_threads)
     : width_(width), total_threads_(total_threads) {}
@@ -44,6 +64,11 @@ void ReadPool::Promote(Lane& lane) {
   Staff();
 }
 
+void ReadPool::MakeWay() {
+  MutexLock lock(mutex_);
+  if (running_ != 0) making_way_until_ = Clock::now() + kMakingWay;
+}
+
 // Wakes or starts one thread. It does the same once it has a task, until the work is spread.
 void ReadPool::Staff() {
   if (running_ < threads_) return stopping_ ? has_work_.notify_all() : has_work_.notify_one();
@@ -56,21 +81,22 @@ void ReadPool::Staff() {
   }
 }
 
-std::shared_ptr<ReadPool::Lane> ReadPool::NextLane() {
+size_t ReadPool::WidthOf(const Lane& lane) const {
+  if (lane.waits_) return width_.when_waiting;
+  return Clock::now() < making_way_until_ ? width_.when_making_way : width_.usual;
+}
+
+ReadPool::Lanes::iterator ReadPool::NextLane() {
   const auto foreground = [](const auto& lane) { return lane->priority_ == Priority::kForeground; };
-  auto found = std::ranges::find_if(lanes_, [&](const auto& lane) {
+  auto found = std::ranges::find_if(lanes_, [&](const auto& lane) WEIGHTD_LOCKED {
     return foreground(lane) && lane->running_ < WidthOf(*lane);
   });
-  if (found != lanes_.end()) {
-    std::shared_ptr<Lane> lane = *found;
-    std::rotate(found, found + 1, lanes_.end());
-    return lane;
-  }
+  if (found != lanes_.end()) return found;
   // Background lanes go in order, since what was prefetched first is needed first.
   found = std::ranges::find_if_not(lanes_, foreground);
-  if (found == lanes_.end()) return nullptr;
+  if (found == lanes_.end()) return found;
   const size_t width = running_ > running_background_ ? 1 : WidthOf(**found);
-  return running_background_ < width ? *found : nullptr;
+  return running_background_ < width ? found : lanes_.end();
 }
 
 void ReadPool::Work() {
@@ -78,13 +104,15 @@ void ReadPool::Work() {
   MutexLock lock(mutex_);
   bool idle_too_long = false;
   while (true) {
-    const std::shared_ptr<Lane> lane = NextLane();
-    if (lane == nullptr) {
+    const auto next = NextLane();
+    if (next == lanes_.end()) {
       if (idle_too_long || (stopping_ && lanes_.empty())) break;
       idle_too_long = has_work_.wait_for(mutex_, kLongestIdle) == std::cv_status::timeout;
       continue;
     }
     idle_too_long = false;
+    const std::shared_ptr<Lane> lane = *next;
+    if (lane->priority_ == Priority::kForeground) std::rotate(next, next + 1, lanes_.end());
     Lane::Job& job = lane->jobs_.front();
     std::shared_ptr<const Task> task = job.task;
     const size_t index = job.next++;
@@ -94,16 +122,14 @@ void ReadPool::Work() {
     ++lane->running_;
     ++running_;
     running_background_ += background;
-    if (!lanes_.empty()) Staff();
+    if (NextLane() != lanes_.end()) Staff();
 
     mutex_.unlock();
-    const auto start = std::chrono::steady_clock::now();
-    (*task)(index);
-    const bool slow = std::chrono::steady_clock::now() - start > kSlowTask;
+    const bool waited = MostlyWaits([&] { (*task)(index); });
     task.reset();
     mutex_.lock();
 
-    lane->slow_ = slow;
+    lane->waits_ = waited;
     --lane->running_;
     --running_;
     running_background_ -= background;

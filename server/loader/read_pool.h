@@ -37,15 +37,17 @@ class ReadPool {
     Priority priority_;
     std::deque<Job> jobs_;  // By id.
     size_t running_ = 0;
-    bool slow_ = false;  // Its latest task was.
+    bool waits_ = false;  // Its latest task mostly did.
   };
 
   // The most threads that one lane runs on, so a read that hangs leaves the rest working.
   struct Width {
     size_t usual;
-    size_t when_slow;
+    size_t when_waiting = usual;  // For slow storage.
+    size_t when_making_way = usual;
   };
-  static constexpr std::chrono::milliseconds kSlowTask{10};
+  static constexpr std::chrono::milliseconds kLongWait{10};
+  static constexpr std::chrono::milliseconds kMakingWay{20};
 
   ReadPool(Width width, size_t total_threads);
   // Finishes all that was submitted.
@@ -60,17 +62,23 @@ class ReadPool {
   // Someone now waits for this lane's work.
   void Promote(Lane& lane);
 
+  // Short work elsewhere needs a processor for the next moment.
+  void MakeWay();
+
  private:
-  size_t WidthOf(const Lane& lane) const { return lane.slow_ ? width_.when_slow : width_.usual; }
+  using Lanes = std::deque<std::shared_ptr<Lane>>;
+
+  size_t WidthOf(const Lane& lane) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Work();
-  std::shared_ptr<Lane> NextLane() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  Lanes::iterator NextLane() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Staff() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const Width width_;
   const size_t total_threads_;
   Mutex mutex_;
   std::condition_variable_any has_work_;
-  std::deque<std::shared_ptr<Lane>> lanes_ ABSL_GUARDED_BY(mutex_);  // Those with jobs, in turn.
+  Lanes lanes_ ABSL_GUARDED_BY(mutex_);  // Those with jobs, in turn.
+  std::chrono::steady_clock::time_point making_way_until_ ABSL_GUARDED_BY(mutex_);
   JobId last_job_ ABSL_GUARDED_BY(mutex_) = 0;
   size_t running_ ABSL_GUARDED_BY(mutex_) = 0;
   size_t running_background_ ABSL_GUARDED_BY(mutex_) = 0;

@@ -27,7 +27,7 @@ class Closer {
 
   Mutex mutex_;
   absl::flat_hash_map<uid_t, std::shared_ptr<ReadPool::Lane>> lanes_ ABSL_GUARDED_BY(mutex_);
-  ReadPool pool_{{kThreadsOfUser, kThreadsOfUser}, kThreads};
+  ReadPool pool_{{kThreadsOfUser}, kThreads};
 };
 
 }  // namespace weightd

@@ -19,7 +19,7 @@ std::string Order(Submit submit) {
   std::string order;
   std::latch submitted(1);
   {
-    ReadPool pool({1, 1}, 1);
+    ReadPool pool({1}, 1);
     pool.Submit(NewLane(), 1, [&](size_t) { submitted.wait(); });
     submit(pool, [&](char letter) { return [&order, letter](size_t) { order += letter; }; });
     submitted.count_down();
@@ -49,7 +49,7 @@ TEST(ReadPool, APromotedPrefetchOvertakesTheOthers) {
 
 TEST(ReadPool, ADetachedJobRunsThoughItsLaneHangs) {
   std::latch detached_ran(3);
-  ReadPool pool({1, 1}, 2);
+  ReadPool pool({1}, 2);
   const auto lane = NewLane();
   pool.Submit(lane, 2, [&](size_t) { detached_ran.wait(); });
   pool.Detach(lane, pool.Submit(lane, 3, [&](size_t) { detached_ran.count_down(); }));
@@ -57,22 +57,40 @@ TEST(ReadPool, ADetachedJobRunsThoughItsLaneHangs) {
   EXPECT_TRUE(detached_ran.try_wait());
 }
 
-TEST(ReadPool, ALaneWidensOnceItsTasksAreSlow) {
+TEST(ReadPool, ALaneWidensOnceItsTasksMostlyWait) {
   std::latch together(4);
-  ReadPool pool({.usual = 1, .when_slow = 4}, 8);
+  ReadPool pool({.usual = 1, .when_waiting = 4}, 8);
   pool.Submit(NewLane(), 5, [&](size_t index) {
-    if (index == 0) return std::this_thread::sleep_for(2 * ReadPool::kSlowTask);
+    if (index == 0) return std::this_thread::sleep_for(10 * ReadPool::kLongWait);
     together.arrive_and_wait();
   });
   together.wait();
   EXPECT_TRUE(together.try_wait());
 }
 
+TEST(ReadPool, ALaneNarrowsWhileThePoolMakesWay) {
+  std::atomic<int> running = 0;
+  std::atomic<int> overlaps = 0;
+  std::latch first_pair(2);
+  {
+    ReadPool pool({.usual = 2, .when_making_way = 1}, 8);
+    pool.Submit(NewLane(), 102, [&](size_t index) {
+      pool.MakeWay();
+      if (index < 2) return first_pair.arrive_and_wait();
+      if (++running > 1) ++overlaps;
+      std::this_thread::sleep_for(std::chrono::microseconds(200));
+      --running;
+    });
+  }
+  // A thread that is held up for a while rightly widens the lane again.
+  EXPECT_LT(overlaps, 50);
+}
+
 TEST(ReadPool, ALaneThatHangsLeavesThreadsForTheOthers) {
   std::latch others_ran(2);
   std::atomic<int> finished = 0;
   {
-    ReadPool pool({2, 2}, 8);
+    ReadPool pool({2}, 8);
     pool.Submit(NewLane(), 100, [&](size_t) {
       others_ran.wait();
       ++finished;
