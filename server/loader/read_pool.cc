@@ -95,8 +95,8 @@ ReadPool::Lanes::iterator ReadPool::NextLane() {
   // Background lanes go in order, since what was prefetched first is needed first.
   found = std::ranges::find_if_not(lanes_, foreground);
   if (found == lanes_.end()) return found;
-  const size_t width = running_ > running_background_ ? 1 : WidthOf(**found);
-  return running_background_ < width ? found : lanes_.end();
+  const size_t width = running_ > running_prefetches_ ? 1 : WidthOf(**found);
+  return running_prefetches_ < width ? found : lanes_.end();
 }
 
 void ReadPool::Work() {
@@ -118,10 +118,10 @@ void ReadPool::Work() {
     const size_t index = job.next++;
     if (job.next == job.count) lane->jobs_.pop_front();
     if (lane->jobs_.empty()) std::erase(lanes_, lane);
-    const size_t background = lane->priority_ == Priority::kBackground ? 1 : 0;
+    const size_t prefetch = lane->is_prefetch_ ? 1 : 0;
     ++lane->running_;
     ++running_;
-    running_background_ += background;
+    running_prefetches_ += prefetch;
     if (NextLane() != lanes_.end()) Staff();
 
     mutex_.unlock();
@@ -132,7 +132,7 @@ void ReadPool::Work() {
     lane->waits_ = waited;
     --lane->running_;
     --running_;
-    running_background_ -= background;
+    running_prefetches_ -= prefetch;
   }
   if (--threads_ == 0) Scratch::Trim();
   if (stopping_) has_work_.notify_all();

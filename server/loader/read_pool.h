@@ -1,6 +1,6 @@
 // The threads that read. Each request has a lane, and lanes take turns task by task, so a small
-// load never waits for a large one. While one has work, all the background lanes together get one
-// thread. Thread-safe.
+// load never waits for a large one. Prefetches together get one lane's threads, or one
+// thread while a request has work. Thread-safe.
 #pragma once
 
 #include <chrono>
@@ -23,7 +23,8 @@ class ReadPool {
   // Belongs to the pool's mutex.
   class Lane {
    public:
-    explicit Lane(Priority priority) : priority_(priority) {}
+    explicit Lane(Priority priority)
+        : priority_(priority), is_prefetch_(priority == Priority::kBackground) {}
 
    private:
     friend class ReadPool;
@@ -35,7 +36,8 @@ class ReadPool {
     };
 
     Priority priority_;
-    std::deque<Job> jobs_;  // By id.
+    const bool is_prefetch_;  // Also once it is promoted.
+    std::deque<Job> jobs_;    // By id.
     size_t running_ = 0;
     bool waits_ = false;  // Its latest task mostly did.
   };
@@ -81,7 +83,7 @@ class ReadPool {
   std::chrono::steady_clock::time_point making_way_until_ ABSL_GUARDED_BY(mutex_);
   JobId last_job_ ABSL_GUARDED_BY(mutex_) = 0;
   size_t running_ ABSL_GUARDED_BY(mutex_) = 0;
-  size_t running_background_ ABSL_GUARDED_BY(mutex_) = 0;
+  size_t running_prefetches_ ABSL_GUARDED_BY(mutex_) = 0;
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   size_t threads_ ABSL_GUARDED_BY(mutex_) = 0;  // Each leaves when it has been idle for a while.
 };
