@@ -84,7 +84,8 @@ StatusOr<Contents> ReadTorchZip(const Region& region, const std::vector<ZipEntry
     if (name == "constants.pkl") {
       return CorruptError(
           "it is a TorchScript archive, a program and not a state dict; export one with "
-          "torch.save(torch.jit.load(path).state_dict(), new_path)");
+          "torch.save(torch.jit.load(path).state_dict(), new_path), in a release of torch that has "
+          "torch.jit.load");
     }
     if (name == "byteorder" && OpenMember(*region.file, entry.storage, inflater).Take(3) != "lit") {
       return CorruptError("it is not little-endian; load it with torch here and save it again");

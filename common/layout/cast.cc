@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstring>
 #include <type_traits>
 
@@ -145,6 +146,17 @@ void ConvertBlock(const std::array<From, kBlock>& source, std::array<To, kBlock>
   for (size_t i = 0; i < kBlock; ++i) target[i] = static_cast<To>(source[i]);
 }
 
+// Rounding a double to a float and then to a half would round twice. This cuts it to 14
+// bits, a few more than a half has, and keeps in the last whether anything was cut. A float then
+// holds it exactly.
+void RoundToOdd(std::array<double, kBlock>& values) {
+  constexpr uint64_t kCut = (uint64_t{1} << 39) - 1;
+  for (double& value : values) {
+    const auto bits = std::bit_cast<uint64_t>(value);
+    value = std::bit_cast<double>((bits | ((bits & kCut) + kCut)) & ~kCut);
+  }
+}
+
 }  // namespace
 
 bool IsCastable(DType dtype) {
@@ -165,6 +177,7 @@ void Cast(DType from, const std::byte* source, DType to, std::byte* target, size
     std::byte* const out = target + done * ElementBytes(to);
     if (from == DType::kF64) {
       std::memcpy(doubles.data(), in, block * sizeof(double));
+      if (to != DType::kF32) RoundToOdd(doubles);
       ConvertBlock(doubles, floats);
       HWY_DYNAMIC_DISPATCH(CastNarrow)(DType::kF32, float_bytes, to, out, block);
     } else {

@@ -220,9 +220,11 @@ def test_a_whole_model_says_how_to_export_it(save, protocol):
         weightd.open(path)
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 def test_torchscript_says_how_to_export_it(tmp_path):
-    torch.jit.trace(torch.nn.Linear(2, 2), torch.ones(2)).save(tmp_path / "traced.pt")
+    # torch can no longer write one. This member is how torch.load knows it.
+    torch.save({"w": WEIGHT}, tmp_path / "traced.pt")
+    with zipfile.ZipFile(tmp_path / "traced.pt", "a") as archive:
+        archive.writestr("traced/constants.pkl", pickle.dumps((), 2))
     with pytest.raises(weightd.CorruptCheckpointError, match=r"TorchScript.*state_dict"):
         weightd.open(tmp_path / "traced.pt")
 

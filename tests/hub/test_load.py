@@ -96,7 +96,8 @@ def test_a_write_shows_in_the_same_views_as_with_the_reference(tmp_path, zipped)
         **{"tied": tied, "too": tied.detach()},
     }
     torch.save(saved, file := tmp_path / "views.bin", _use_new_zipfile_serialization=zipped)
-    ours, theirs = (m.load_state_dict_from_file(file, safe=False) for m in (hub, reference))
+    ours = hub.load_state_dict_from_file(file, safe=False)
+    theirs = reference.load_state_dict_from_file(file, safe=False, weights_only=zipped)
     assert all(is_shared(ours[name]) for name in ("apart", "tied"))
     for name in [name for name in saved if name != "expanded"]:
         ours[name] += 1

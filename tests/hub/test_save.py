@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import io
 import os
 import random
 import subprocess
@@ -88,7 +89,7 @@ def describe(folder, pickled):
         if name.endswith((".json", ".keep")):
             described[name] = content
         elif pickled:
-            described[name] = list(fingerprint(torch.load(folder / name)).items())
+            described[name] = list(fingerprint(torch.load(io.BytesIO(content))).items())
         else:
             tensors = fingerprint(read_safetensors(folder / name))
             described[name] = (metadata_of(folder / name), tensors)

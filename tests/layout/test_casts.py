@@ -28,6 +28,8 @@ def test_casts_equal_torch_bit_for_bit(tmp_path):
         "bfloat16": every_half.view(torch.bfloat16).clone(),
         "float32": floats,
         "float64": floats.double() * (1 + 2**-26 * torch.randn(floats.shape, dtype=torch.float64)),
+        "tiny": (torch.rand(100_000, dtype=torch.float64) - 0.5) * 2.0**-130,
+        "ties": floats.double() * (1 + 2**-50 * torch.randint(-1, 2, floats.shape).double()),
         "odd": torch.randn(1_000_003),
     }
     save_file(stored, tmp_path / "model.safetensors")
