@@ -14,7 +14,7 @@ if(NOT CMAKE_CXX_COMPILER)
 endif()
 enable_language(C CXX)
 
-option(WEIGHTD_DEVELOPER "Build the tests, benchmarks and examples, with warnings as errors" OFF)
+option(WEIGHTD_DEVELOPER "Build the tests, benchmarks and examples" OFF)
 set(WEIGHTD_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 include(GNUInstallDirs)

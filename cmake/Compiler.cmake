@@ -14,7 +14,8 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers
                     $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
 add_link_options(LINKER:--as-needed)
-if(WEIGHTD_DEVELOPER)
+# Only with the compiler of CI, so that a newer one's new warning does not stop the set-up.
+if(WEIGHTD_DEVELOPER AND CMAKE_CXX_COMPILER_VERSION MATCHES "^12\\." AND CMAKE_COMPILER_IS_GNUCXX)
   add_compile_options(-Werror)
 endif()
 if(WEIGHTD_SANITIZE)

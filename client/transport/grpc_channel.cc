@@ -7,9 +7,9 @@
 
 #include <array>
 #include <cerrno>
+#include <charconv>
 #include <cstring>
 
-#include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
 #include "client/transport/wait.h"
 #include "common/ipc/packet.h"
@@ -38,9 +38,12 @@ std::string_view Text(const uint8_t* data, size_t size) {
 std::string PercentDecode(const std::string& text) {
   std::string decoded;
   for (size_t at = 0; at < text.size(); ++at) {
-    const bool escape = text[at] == '%' && at + 2 < text.size();
-    decoded += escape ? absl::HexStringToBytes(text.substr(at + 1, 2)).front() : text[at];
-    if (escape) at += 2;
+    auto byte = static_cast<uint8_t>(text[at]);
+    if (byte == '%' && at + 2 < text.size()) {
+      std::from_chars(&text[at + 1], &text[at + 3], byte, 16);
+      at += 2;
+    }
+    decoded += static_cast<char>(byte);
   }
   return decoded;
 }

@@ -373,8 +373,8 @@ void Unpickler::Call() {
     const PickleValue dict = Make(Kind::kDict, {});
     // Python 2 passes the items as pairs, where Python 3 adds them afterwards.
     if (collection == "OrderedDict") {
-      for (const PickleValue pair : arguments[0].items())
-        Extend(dict, std::array{pair[0], pair[1]});
+      const PickleValue pairs = arguments[0];
+      for (const PickleValue pair : pairs.items()) Extend(dict, std::array{pair[0], pair[1]});
     }
     Push(dict);
   } else if (callee.NameIn("torch") == "Size") {
