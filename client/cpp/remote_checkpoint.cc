@@ -128,10 +128,11 @@ Status RemoteCheckpoint::CheckNoWriterCame() const {
   for (int index = 0; index < request_.resume().versions_size(); ++index) {
     const v1::FileVersion& version = request_.resume().versions(index);
     const File& file = *sources_.at(index).file;
-    if (version.era() != 0 && !version.has_writer() &&
-        ProbeWriters(file.descriptor()) == Writers::kSome) {
+    if (version.era() == 0 || version.has_writer()) continue;
+    // Threads and forked children probe too.
+    const UniqueFd own = file.Reopen();
+    if (ProbeWriters(own.valid() ? own.get() : file.descriptor()) == Writers::kSome)
       return file.Changed();
-    }
   }
   return OkStatus();
 }

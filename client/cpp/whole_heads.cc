@@ -35,6 +35,15 @@ constexpr auto kProjections = std::to_array<Projection>({
     {"to_v", 0, 1},
 });
 
+enum class Modality : uint8_t { kText, kVision, kAudio };
+
+// Of a tensor's name, or of a config's keys.
+Modality ModalityOf(std::string_view path) {
+  const auto has = [path](std::string_view word) { return path.find(word) != path.npos; };
+  if (has("vision") || has("visual")) return Modality::kVision;
+  return has("audio") ? Modality::kAudio : Modality::kText;
+}
+
 // A tensor of a projection whose output is sliced.
 struct Sliced {
   std::string_view name;
@@ -134,15 +143,34 @@ Status CheckDivides(const Sliced& sliced, const AttentionHeads& heads, int64_t w
       Quote(sliced.name), count, key_values > 0 ? "key-value" : "query", world_size, count);
 }
 
+// The modalities that both the config and the tensors' names show.
+absl::flat_hash_set<Modality> ToldApart(const std::vector<AttentionHeads>& described,
+                                        std::string_view prefix, const Header& header) {
+  absl::flat_hash_set<Modality> named;
+  for (const Header::Tensor& tensor : header.tensors) {
+    if (tensor.name.starts_with(prefix) && ProjectionOf(tensor.name) != nullptr)
+      named.insert(ModalityOf(tensor.name.substr(prefix.size())));
+  }
+  absl::flat_hash_set<Modality> both;
+  for (const AttentionHeads& heads : described) {
+    if (named.contains(ModalityOf(heads.path))) both.insert(ModalityOf(heads.path));
+  }
+  return both;
+}
+
 Status Check(const v1::Shard& shard, const LoadedTensors& loaded,
              const TensorsContainer& container) {
   WEIGHTD_ASSIGN_OR_RETURN(const auto tensors, FindSliced(shard, *loaded.remote().header()));
   if (tensors.empty()) return OkStatus();
   WEIGHTD_ASSIGN_OR_RETURN(const Configs configs, ReadConfigs(loaded, container));
   for (const auto& [prefix, described] : configs) {
+    const auto apart = ToldApart(described, prefix, *loaded.remote().header());
     for (const Sliced& sliced : tensors) {
       if (!sliced.name.starts_with(prefix)) continue;
+      const Modality own = ModalityOf(sliced.name.substr(prefix.size()));
       for (const AttentionHeads& heads : described) {
+        const Modality theirs = ModalityOf(heads.path);
+        if (own != theirs && apart.contains(own) && apart.contains(theirs)) continue;
         WEIGHTD_RETURN_IF_ERROR(CheckDivides(sliced, heads, shard.world_size()));
       }
     }

@@ -192,6 +192,7 @@ Status Handle::Offer(std::span<const int> descriptors) const {
 StatusOr<std::vector<uint64_t>> Handle::AcquireResident(const Handle& checkpoint,
                                                         std::span<const uint32_t> segments) const {
   if (segments.size() > kMostSegmentsInPacket) return std::vector<uint64_t>();
+  WEIGHTD_RETURN_IF_ERROR(session_->Token().status());  // It has the deadline for a forked child.
   v1::SessionRequest request;
   v1::AcquireResident& acquire = *request.mutable_acquire_resident();
   acquire.set_handle(id_);

@@ -5,7 +5,8 @@
 
 #include <algorithm>
 #include <atomic>
-#include <system_error>
+#include <exception>
+#include <latch>
 #include <thread>
 #include <vector>
 
@@ -38,6 +39,7 @@ Status ParallelFor(size_t count, size_t threads, absl::FunctionRef<Status(size_t
   std::atomic<size_t> next = 0;
   Mutex mutex;
   Status first_error;
+  std::exception_ptr thrown;
   const auto work = [&] {
     for (size_t index = next++; index < count; index = next++) {
       if (Status status = task(index); !status.ok()) {
@@ -47,17 +49,30 @@ Status ParallelFor(size_t count, size_t threads, absl::FunctionRef<Status(size_t
       }
     }
   };
+  // Placing a thread that has ended would move the caller.
+  std::latch placed(1);
+  const auto help = [&] {
+    try {
+      work();
+    } catch (const std::bad_alloc&) {
+      MutexLock lock(mutex);
+      thrown = std::current_exception();
+    }
+    placed.wait();
+  };
   {
     std::vector<std::jthread> helpers;
     for (size_t i = 1; i < std::min(count, threads); ++i) {
       try {
-        SendElsewhere(helpers.emplace_back(work));
-      } catch (const std::system_error&) {
+        SendElsewhere(helpers.emplace_back(help));
+      } catch (const std::exception&) {
         break;  // At the limit on threads, fewer do the work.
       }
     }
+    placed.count_down();
     work();
   }
+  if (thrown) std::rethrow_exception(thrown);
   return first_error;
 }
 

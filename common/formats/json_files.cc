@@ -119,7 +119,8 @@ std::optional<int64_t> CountIn(simdjson::dom::object config,
   return std::nullopt;
 }
 
-void FindAttentionHeads(simdjson::dom::object config, std::vector<AttentionHeads>& found) {
+void FindAttentionHeads(simdjson::dom::object config, const std::string& path,
+                        std::vector<AttentionHeads>& found) {
   const auto queries = CountIn(config, {"num_attention_heads", "decoder_attention_heads",
                                         "num_heads", "n_heads", "n_head", "attention.head_count"});
   if (queries) {
@@ -128,12 +129,15 @@ void FindAttentionHeads(simdjson::dom::object config, std::vector<AttentionHeads
     const auto size = CountIn(config, {"head_dim", "attention_head_dim", "attention.key_length"});
     const auto width =
         CountIn(config, {"hidden_size", "d_model", "n_embd", "dim", "embedding_length"});
-    found.push_back(
-        {*queries, key_values.value_or(*queries), size.value_or(width.value_or(0) / *queries)});
+    found.push_back({*queries, key_values.value_or(*queries),
+                     size.value_or(width.value_or(0) / *queries), path});
   }
   for (const auto [key, value] : config) {
     if (simdjson::dom::object inner; value.get(inner) == simdjson::SUCCESS) {
-      FindAttentionHeads(inner, found);
+      constexpr size_t kLongestPath = 256;
+      FindAttentionHeads(
+          inner, fmt::format("{}{}.", path, key.substr(0, kLongestPath)).substr(0, kLongestPath),
+          found);
     }
   }
 }
@@ -169,7 +173,7 @@ StatusOr<std::vector<AttentionHeads>> ParseAttentionHeads(std::string_view json)
   JsonDocument document;
   WEIGHTD_ASSIGN_OR_RETURN(const auto root, ParseLikePython(document, json));
   std::vector<AttentionHeads> found;
-  FindAttentionHeads(root, found);
+  FindAttentionHeads(root, "", found);
   return found;
 }
 

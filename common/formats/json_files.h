@@ -39,6 +39,7 @@ struct AttentionHeads {
   int64_t queries = 0;
   int64_t key_values = 0;
   int64_t size = 0;  // Of one head.
+  std::string path;  // The keys that lead to them, such as "vision_config.".
 };
 
 // One for each model, such as a text and a vision model, in a config or in GGUF's metadata.

@@ -88,6 +88,11 @@ StatusOr<std::shared_ptr<const File>> File::Refresh() const {
   return Adopt(std::move(copy), name_);
 }
 
+UniqueFd File::Reopen(int flags) const {
+  return UniqueFd(
+      ::open(fmt::format("/proc/self/fd/{}", fd_.get()).c_str(), O_RDONLY | O_CLOEXEC | flags));
+}
+
 Status File::ReadAt(uint64_t offset, MutableBytes out) const {
   while (!out.empty()) {
     const ssize_t count =

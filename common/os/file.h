@@ -44,6 +44,10 @@ class File {
   // The same descriptor as the version that the file is now.
   StatusOr<std::shared_ptr<const File>> Refresh() const;
 
+  // The same inode under an open file description of its own, since flags, leases and their signals
+  // belong to that. Not valid where /proc or the permission is missing.
+  UniqueFd Reopen(int flags = 0) const;
+
   const std::string& name() const { return name_; }
   int descriptor() const { return fd_.get(); }
   const FileIdentity& identity() const { return identity_; }

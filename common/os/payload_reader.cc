@@ -82,10 +82,7 @@ Status PayloadReader::Read(uint64_t offset, std::span<const MutableBytes> parts,
 bool PayloadReader::ReadDirect(uint64_t offset, uint64_t length,
                                std::span<const MutableBytes> parts,
                                Preparation& preparation) const {
-  // O_DIRECT belongs to the open file description, which is shared with other threads and with
-  // whoever passed the descriptor. This is the same inode under a description of its own.
-  const UniqueFd direct(::open(fmt::format("/proc/self/fd/{}", file_->descriptor()).c_str(),
-                               O_RDONLY | O_DIRECT | O_CLOEXEC));
+  const UniqueFd direct = file_->Reopen(O_DIRECT);
   const StatusOr<Scratch> scratch = Scratch::Borrow();
   if (!direct.valid() || !scratch.ok()) return false;
   const uint64_t end = offset + length;

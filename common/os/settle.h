@@ -12,7 +12,8 @@ namespace weightd {
 enum class Writers { kUnknown, kNone, kSome };
 
 // Whether anybody has the file open, or mapped, for writing. Only its owner and a process with
-// CAP_LEASE can tell. On a network file system the answer means nothing.
+// CAP_LEASE can tell. On a network file system the answer means nothing. Of two probes of one open
+// file description, the first to end resets the other's signal to SIGIO.
 Writers ProbeWriters(int fd);
 
 // What a write through a shared mapping leaves behind.

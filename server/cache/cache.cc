@@ -131,7 +131,7 @@ StatusOr<Cache::Admission> Cache::Admit(std::span<const SourcePtr> sources,
 
 StatusOr<Cache::Need> Cache::WaitForRoom(std::span<const SourcePtr> sources, const Lane& lane,
                                          KeepWaiting keep_waiting) {
-  WEIGHTD_RETURN_IF_ERROR(ShareResidentTwins(sources, lane, keep_waiting));
+  WEIGHTD_RETURN_IF_ERROR(PrepareToLoad(sources, lane, keep_waiting));
   const Clock::time_point deadline = Clock::now() + options_.lease_wait;
   Need need;
   const auto fits = [&]() WEIGHTD_LOCKED {
@@ -207,7 +207,7 @@ void Cache::Prefetch(const SourcePtr& source, const std::stop_token& stop) {
   const uint64_t footprint = backend_->Footprint(source->facts().nbytes);
   const auto wanted = [&](Progress) { return !stop.stop_requested(); };
   MutexLock lock(mutex_);
-  if (footprint > options_.budget || !ShareResidentTwins({&source, 1}, lane, wanted).ok()) {
+  if (footprint > options_.budget || !PrepareToLoad({&source, 1}, lane, wanted).ok()) {
     return;
   }
   BlockPtr block;

@@ -149,9 +149,9 @@ class Cache {
                    KeepWaiting keep_waiting) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   // Loading, and sharing equal content: cache_loading.cc.
-  Status WaitForStoppingLoads(std::span<const SourcePtr> sources, KeepWaiting keep_waiting)
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  // Also waits for earlier loads of the same segments to stop.
+  // Waits for earlier loads of the same segments to stop, and then shares their twins.
+  Status PrepareToLoad(std::span<const SourcePtr> sources, const Lane& lane,
+                       KeepWaiting keep_waiting) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Status ShareResidentTwins(std::span<const SourcePtr> sources, const Lane& lane,
                             KeepWaiting keep_waiting) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Probe(const SegmentSource& source);

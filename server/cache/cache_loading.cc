@@ -16,25 +16,26 @@ bool Equal(uint64_t nbytes, ContentReader sample, ContentReader read, const Segm
 
 }  // namespace
 
-// Otherwise each retry on a dead mount would strand more threads and more of the budget.
-Status Cache::WaitForStoppingLoads(std::span<const SourcePtr> sources, KeepWaiting keep_waiting) {
-  return WaitUntil(
-      [&]() WEIGHTD_LOCKED {
-        while (!sources.empty() && !ledger_.IsStopping(sources.front()->facts().id)) {
-          sources = sources.subspan(1);
-        }
-        return sources.empty();
-      },
-      [] { return Progress{}; }, keep_waiting);
+Status Cache::PrepareToLoad(std::span<const SourcePtr> sources, const Lane& lane,
+                            KeepWaiting keep_waiting) {
+  // Otherwise each retry on a dead mount would strand more threads and more of the budget.
+  const auto none_stopping = [&]() WEIGHTD_LOCKED {
+    return std::ranges::none_of(sources, [&](const SourcePtr& source) WEIGHTD_LOCKED {
+      return ledger_.IsStopping(source->facts().id);
+    });
+  };
+  WEIGHTD_RETURN_IF_ERROR(WaitUntil(none_stopping, [] { return Progress{}; }, keep_waiting));
+  return ShareResidentTwins(sources, lane, keep_waiting);
 }
 
 Status Cache::ShareResidentTwins(std::span<const SourcePtr> sources, const Lane& lane,
                                  KeepWaiting keep_waiting) {
-  WEIGHTD_RETURN_IF_ERROR(WaitForStoppingLoads(sources, keep_waiting));
   std::vector<const SegmentId*> pending;
   for (const SourcePtr& source : sources) {
     const SegmentId& id = source->facts().id;
-    if (ledger_.Find(id) != nullptr || !ledger_.MayHaveTwin(source->facts())) continue;
+    if (ledger_.Find(id) != nullptr || ledger_.IsStopping(id) ||
+        !ledger_.MayHaveTwin(source->facts()))
+      continue;
     pending.push_back(&id);
     if (const auto [probe, is_new] = probing_.emplace(id, lane); !is_new) {
       pool_.Promote(*probe->second);

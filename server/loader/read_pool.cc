@@ -23,7 +23,7 @@ bool MostlyWaits(const auto& task) {
   const auto [start, worked] = std::pair(Clock::now(), ThreadTime());
   task();
   const auto took = Clock::now() - start;
-  return took > ReadPool::kLongWait && took > 16 * (ThreadTime() - worked);
+  return took > ReadPool::kLongWait && took > 8 * (ThreadTime() - worked);
 }
 
 }  // namespace
@@ -82,7 +82,7 @@ void ReadPool::Staff() {
 }
 
 size_t ReadPool::WidthOf(const Lane& lane) const {
-  if (lane.waits_) return width_.when_waiting;
+  if (lane.is_prefetch_ ? prefetches_wait_ : lane.waits_) return width_.when_waiting;
   return Clock::now() < making_way_until_ ? width_.when_making_way : width_.usual;
 }
 
@@ -129,7 +129,7 @@ void ReadPool::Work() {
     task.reset();
     mutex_.lock();
 
-    lane->waits_ = waited;
+    (lane->is_prefetch_ ? prefetches_wait_ : lane->waits_) = waited;
     --lane->running_;
     --running_;
     running_prefetches_ -= prefetch;

@@ -48,7 +48,7 @@ class ReadPool {
     size_t when_waiting = usual;  // For slow storage.
     size_t when_making_way = usual;
   };
-  static constexpr std::chrono::milliseconds kLongWait{10};
+  static constexpr std::chrono::milliseconds kLongWait{5};
   static constexpr std::chrono::milliseconds kMakingWay{20};
 
   ReadPool(Width width, size_t total_threads);
@@ -84,6 +84,7 @@ class ReadPool {
   JobId last_job_ ABSL_GUARDED_BY(mutex_) = 0;
   size_t running_ ABSL_GUARDED_BY(mutex_) = 0;
   size_t running_prefetches_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool prefetches_wait_ ABSL_GUARDED_BY(mutex_) = false;  // Each has a lane too short to learn it.
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   size_t threads_ ABSL_GUARDED_BY(mutex_) = 0;  // Each leaves when it has been idle for a while.
 };

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_split.h"
 #include "common/formats/file_tree.h"
+#include "common/formats/json_files.h"
 #include "tests/fuzz/harness.h"
 
 namespace weightd {
@@ -33,11 +34,12 @@ class UniformTree : public FileTree {
 
 }  // namespace
 
-// The input is a line of file names, and then an index or a model_index.json.
+// The input is a line of file names, and then an index, a model_index.json or a config.
 void Fuzz(std::string_view input) {
   const std::string_view names = input.substr(0, input.find_first_of("\n/"));
   UniformTree tree(names, input.substr(names.size()));
   for (const char* variant : {"", "fp16"}) ChooseFolderFiles(tree, variant).IgnoreError();
+  ParseAttentionHeads(input.substr(names.size())).IgnoreError();
 }
 
 }  // namespace weightd

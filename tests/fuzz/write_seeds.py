@@ -97,6 +97,7 @@ def folder_seeds(_):
         ([*SHARDS, "model.safetensors.index.json", "model.safetensors.index.fp16.json"], INDEX),
         (["model_index.json", "config.json", "pytorch_model.fp16.bin", "optimizer.pt"], PIPELINE),
         (["a-00001-of-00002.gguf", "a-00002-of-00002.gguf", "a.fp16.pth"], ""),
+        (["config.json"], '{"vision_config": {"n_head": 2, "dim": "8"}, "num_heads": 4.0}'),
     ]:
         yield f"{' '.join(names)}\n{content}".encode()
 

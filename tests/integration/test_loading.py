@@ -1,6 +1,7 @@
 """What a worker gets, through each framework and entry point, beside the reference reader."""
 
 import json
+import mmap
 import os
 import struct
 import subprocess
@@ -153,13 +154,27 @@ def test_a_manifest_of_many_pages_arrives_whole(daemon, tmp_path):
 
 def test_a_cold_file_leaves_no_copy_in_the_page_cache(daemon, tmp_path):
     expected = save_random(tmp_path / "model", 8, 4 * MIB + 12)
-    with open(tmp_path / "model", "rb") as file:
-        os.fsync(file.fileno())
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    if cached_bytes(tmp_path / "model") != 0:
-        pytest.skip("this file system keeps files in memory")
+    make_cold(tmp_path / "model")
     assert_same(weightd.load_file(tmp_path / "model", framework="numpy"), expected)
     assert cached_bytes(tmp_path / "model") < 4 * MIB
+
+
+def test_opening_a_cold_file_mapped_reads_only_its_header(daemon, tmp_path):
+    state = {f"{'n' * 200}.{index}": numpy.zeros(512) for index in range(2000)}
+    safetensors.numpy.save_file(state, tmp_path / "model")
+    with open(tmp_path / "model", "rb") as file:
+        header_bytes = int.from_bytes(file.read(8), "little")
+    make_cold(tmp_path / "model")
+    weightd.open(tmp_path / "model", framework="numpy", placement="mapped")
+    assert cached_bytes(tmp_path / "model") <= header_bytes + 2 * mmap.PAGESIZE
+
+
+def make_cold(path):
+    with open(path, "rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    if cached_bytes(path) != 0:
+        pytest.skip("this file system keeps files in memory")
 
 
 def cached_bytes(path):

@@ -57,6 +57,40 @@ def test_a_stock_client_attaches_a_tensor(client, model):
     assert client.call("GetStats").leases == 0
 
 
+def test_a_short_manifest_comes_with_the_open(client, model):
+    with open(model[0], "rb") as file:
+        client.exchange([file.fileno()], offer={"handle": 1})
+    opened = client.call("Open", handle=1, sources=[{"name": b"model"}])
+    assert [opened.manifest] == client.call("ListManifest", checkpoint=1)
+
+
+def test_one_packet_leases_segments_only_if_all_are_resident(client, tmp_path):
+    save_random(tmp_path / "model", 2, 16 * MIB)
+    checkpoint = client.open(tmp_path / "model")
+    leases, sizes = client.acquire(checkpoint, [0])
+    client.call("Release", handle=leases)
+
+    def acquire(segments, handle=100, checkpoint=checkpoint):
+        request = {"handle": handle, "checkpoint": checkpoint, "segments": segments}
+        return client.exchange(acquire_resident=request)[0]
+
+    missed = acquire([0, 1])
+    assert (missed.error_code, missed.mapping_bytes) == (0, [])
+    assert client.call("GetStats").leases == 0
+    assert acquire([0]).mapping_bytes == sizes
+    client.fetch(100, 0).close()
+    host = client.call("GetStats").places[0]
+    assert (host.hits, host.misses) == (1, 1)
+    for refused in (
+        acquire([0]),
+        acquire([2], 101),
+        acquire([0], 101, 100),
+        acquire([0] * 2000, 101),
+    ):
+        assert refused.error_code == Code.INVALID_ARGUMENT.value[0]
+    assert client.call("GetStats").leases == 1
+
+
 def test_health_and_reflection_need_no_session(client):
     health = health_pb2_grpc.HealthStub(client.channel)
     for service in ("", "weightd.v1.Weightd"):

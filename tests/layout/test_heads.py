@@ -68,6 +68,21 @@ def test_each_model_of_a_config_has_its_own_heads(tmp_path):
     weightd.open(tmp_path, shard=(0, 4, {"vision.*": 0}))
 
 
+def test_models_of_one_width_are_told_apart_by_name(tmp_path):
+    config = {
+        "text_config": {"hidden_size": 48, "num_attention_heads": 4},
+        "vision_config": {"hidden_size": 48, "num_attention_heads": 6},
+    }
+    for tower in ("vision_tower", "visual", "unnamed"):
+        state = {f"{part}.q_proj.weight": torch.ones(48, 48) for part in ("model", tower)}
+        folder = save(tmp_path / tower, config, state)
+        with pytest.raises(ValueError, match="6 query heads"):
+            weightd.open(folder, shard=(0, 4, {f"{tower}.*": 0}))
+        if tower != "unnamed":
+            text = weightd.load_file(folder, shard=(0, 4, {"model.*": 0}))["model.q_proj.weight"]
+            assert text.shape == (12, 48)
+
+
 def test_params_json_and_gguf_metadata_tell_the_heads(tmp_path):
     keys = STATE["attn.k_proj.weight"]
     params = {"dim": 48, "n_heads": 6, "n_kv_heads": 2}
