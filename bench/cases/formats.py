@@ -149,7 +149,9 @@ def bench_unseen_headers(bench: Bench) -> None:
         "safetensors": Contender("`safe_open`", safetensors_names, [safetensors]),
         "DDUF": Contender("`read_dduf_file` + `json.loads`", dduf_names, [dduf]),
         "torch": Contender("`torch.load(mmap=True)`", torch_load, [zipped, {"mmap": True}, False]),
-        "legacy torch": Contender("`torch.load`", torch_load, [legacy, {}, False]),
+        "legacy torch": Contender(
+            "`torch.load`", torch_load, [legacy, {"weights_only": False}, False]
+        ),
         "GGUF": Contender("`GGUFReader`", gguf_names, [gguf]),
     }
     with daemon():
