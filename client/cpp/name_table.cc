@@ -3,6 +3,7 @@
 #include <re2/re2.h>
 
 #include <functional>
+#include <utility>
 
 #include "common/base/text.h"
 
@@ -63,19 +64,31 @@ Status Partition(const std::vector<NameTable::Row>& rows, const Selector& select
 
 }  // namespace
 
-NameTable::NameTable(const Header& header) {
-  rows_.reserve(header.tensors.size());
-  for (const Header::Tensor& tensor : header.tensors) {
-    rows_.push_back({tensor.name, static_cast<uint32_t>(rows_.size())});
-  }
+NameTable::NameTable(const Header& header) : unlisted_(header.tensors) {
   for (const UnservedEntry& entry : header.unserved) {
     unserved_.push_back({entry.name, static_cast<uint32_t>(unserved_.size())});
   }
 }
 
+std::vector<NameTable::Row>& NameTable::rows() {
+  rows_.reserve(unlisted_.size());
+  for (const Header::Tensor& tensor : std::exchange(unlisted_, {})) {
+    rows_.push_back({tensor.name, static_cast<uint32_t>(rows_.size())});
+  }
+  return rows_;
+}
+
+std::vector<std::string_view> NameTable::names() const {
+  std::vector<std::string_view> names;
+  names.reserve(unlisted_.size() + rows_.size());
+  for (const Header::Tensor& tensor : unlisted_) names.push_back(tensor.name);
+  for (const Row& row : rows_) names.push_back(row.name);
+  return names;
+}
+
 NameTable::Row* NameTable::Find(std::string_view name) {
   if (positions_.empty()) {
-    positions_.reserve(rows_.size());
+    positions_.reserve(rows().size());
     for (uint32_t position = 0; position < rows_.size(); ++position) {
       positions_.emplace(rows_[position].name, position);
     }
@@ -88,7 +101,7 @@ StatusOr<std::unique_ptr<NameTable>> NameTable::Select(const Selection& selectio
   WEIGHTD_ASSIGN_OR_RETURN(const Selector select, MakeSelector(selection));
   auto selected = std::make_unique<NameTable>();
   NameTable rest;
-  WEIGHTD_RETURN_IF_ERROR(Partition(rows_, select, selected->rows_, rest.rows_));
+  WEIGHTD_RETURN_IF_ERROR(Partition(rows(), select, selected->rows_, rest.rows_));
   WEIGHTD_RETURN_IF_ERROR(Partition(unserved_, select, selected->unserved_, rest.unserved_));
   if (!selection.return_clone) *this = std::move(rest);
   return selected;

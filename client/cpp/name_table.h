@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -26,7 +27,8 @@ class NameTable {
   NameTable() = default;
   explicit NameTable(const Header& header);
 
-  std::vector<Row>& rows() { return rows_; }
+  std::vector<std::string_view> names() const;
+  std::vector<Row>& rows();
   const std::vector<Row>& unserved() const { return unserved_; }
 
   // Null for an unknown name.
@@ -36,6 +38,7 @@ class NameTable {
   StatusOr<std::unique_ptr<NameTable>> Select(const Selection& selection);
 
  private:
+  std::span<const Header::Tensor> unlisted_;  // Until rows are needed, which listing never does.
   std::vector<Row> rows_;
   std::vector<Row> unserved_;
   // Built at the first look-up, which loading everything never makes.

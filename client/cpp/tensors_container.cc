@@ -47,10 +47,7 @@ std::vector<std::string> TensorsContainer::names() const {
 
 std::vector<std::string_view> TensorsContainer::name_views() const {
   MutexLock lock(container_mutex);
-  std::vector<std::string_view> names;
-  names.reserve(table_->rows().size());
-  for (const NameTable::Row& row : table_->rows()) names.emplace_back(row.name);
-  return names;
+  return table_->names();
 }
 
 size_t TensorsContainer::size() const {

@@ -1,5 +1,7 @@
 #include "common/formats/read_manifest.h"
 
+#include <algorithm>
+
 #include "common/base/text.h"
 #include "common/formats/dduf.h"
 #include "common/formats/gguf.h"
@@ -13,8 +15,13 @@ namespace weightd {
 namespace {
 
 StatusOr<Contents> ReadContents(const Region& region, Signature signature,
-                                const std::vector<ZipEntry>& entries) {
-  if (signature == Signature::kSafetensors) return ReadSafetensors(region);
+                                const std::vector<ZipEntry>& entries,
+                                const std::string& component) {
+  if (signature == Signature::kSafetensors) {
+    // A long folder name counts against the limit on text before it takes memory.
+    constexpr size_t kMostRoom = 32;
+    return ReadSafetensors(region, std::min(component.size() + 1, kMostRoom));
+  }
   if (signature == Signature::kGguf) return ReadGguf(region);
   return signature == Signature::kZip ? ReadTorchZip(region, entries) : ReadLegacyTorch(region);
 }
@@ -61,7 +68,7 @@ class CheckpointReader {
       if (alone && !IsTorchZip(*entries)) return AddDduf(region, *entries);
     }
     if (format_.empty()) format_ = FormatOf(*signature);
-    StatusOr<Contents> contents = ReadContents(region, *signature, *entries);
+    StatusOr<Contents> contents = ReadContents(region, *signature, *entries, component);
     if (!contents.ok()) return named(contents.status());
     return named(builder_.AddWeights(component, region, *std::move(contents)));
   }

@@ -2,8 +2,8 @@
 
 #include <array>
 #include <bitset>
+#include <cstring>
 
-#include "common/base/parallel.h"
 #include "common/base/text.h"
 #include "common/formats/json_document.h"
 #include "common/formats/validator.h"
@@ -21,6 +21,8 @@ constexpr std::array<std::string_view, kOther> kKeys = {"dtype", "shape", "data_
 // checks only what it reads, so it notes whether it passed over anything.
 class HeaderReader {
  public:
+  explicit HeaderReader(size_t name_room) : name_room_(name_room) {}
+
   Status Read(const simdjson::padded_string& bytes, Contents& contents);
   bool skipped() const { return skipped_; }
 
@@ -28,6 +30,7 @@ class HeaderReader {
   Status ReadEntry(json::value value, ManifestEntry& entry);
   Status ReadDType(json::value value, DType& dtype);
 
+  const size_t name_room_;
   bool skipped_ = false;
   DType latest_dtype_ = DType::kU8;
 };
@@ -71,6 +74,13 @@ simdjson::error_code Identify(json::field& field, Field& which) {
   const simdjson::error_code error = field.unescaped_key().get(key);
   which = static_cast<Field>(std::ranges::find(kKeys, key) - kKeys.begin());
   return error;
+}
+
+// Copies only a name that has escapes. simdjson has seen that a quote closes it.
+simdjson::error_code NameOf(json::field& field, std::string_view& name) {
+  const char* const raw = field.key().raw();
+  name = {raw, std::strcspn(raw, "\"\\")};
+  return raw[name.size()] == '"' ? SUCCESS : field.unescaped_key().get(name);
 }
 
 Status HeaderReader::ReadDType(json::value value, DType& dtype) {
@@ -138,44 +148,35 @@ Status HeaderReader::Read(const simdjson::padded_string& bytes, Contents& conten
   json::parser parser;
   json::document document;
   json::object header;
-  // Each entry opens a brace. Their memory takes as long to come in as the text takes to index.
+  if (parser.iterate(text, text.size() + simdjson::SIMDJSON_PADDING).get(document) != SUCCESS ||
+      document.get(header) != SUCCESS) {
+    return Malformed();
+  }
+  // Room that is never used is never touched.
   constexpr size_t kShortestEntry = 48;
-  const size_t most = std::min(text.size() / kShortestEntry, kTensorsLimit.most);
-  std::vector<ManifestEntry>& entries = contents.entries;
-  bool valid = false;
-  RunBoth(
-      most,
-      [&] {
-        valid = parser.iterate(text, text.size() + simdjson::SIMDJSON_PADDING).get(document) ==
-                    SUCCESS &&
-                document.get(header) == SUCCESS;
-      },
-      [&] { entries.resize(std::min<size_t>(most, std::ranges::count(text, '{'))); });
-  if (!valid) return Malformed();
-  size_t count = 0;
+  contents.entries.reserve(std::min(text.size() / kShortestEntry, kTensorsLimit.most));
   for (auto result : header) {
     json::field field;
     std::string_view name;
-    if (std::move(result).get(field) != SUCCESS || field.unescaped_key().get(name) != SUCCESS) {
+    if (std::move(result).get(field) != SUCCESS || NameOf(field, name) != SUCCESS) {
       return Malformed();
     }
     if (name != "__metadata__") {
-      if (count == entries.size()) entries.emplace_back();
-      ManifestEntry& entry = entries[count++];
+      ManifestEntry& entry = contents.entries.emplace_back();
+      entry.info.name.reserve(name.size() + name_room_);
       entry.info.name = name;
       WEIGHTD_RETURN_IF_ERROR(InTensor(ReadEntry(field.value(), entry), name));
     } else if (bool is_null = false; field.value().is_null().get(is_null) != SUCCESS || !is_null) {
       WEIGHTD_ASSIGN_OR_RETURN(contents.metadata, ReadMetadata(field.value()));
     }
   }
-  entries.resize(count);
   skipped_ |= document.current_location().error() != simdjson::OUT_OF_BOUNDS;
   return OkStatus();
 }
 
 }  // namespace
 
-StatusOr<Contents> ReadSafetensors(const Region& region) {
+StatusOr<Contents> ReadSafetensors(const Region& region, size_t name_room) {
   uint64_t header_bytes = 0;
   if (region.size() < sizeof header_bytes) return region.Truncated(sizeof header_bytes);
   WEIGHTD_RETURN_IF_ERROR(region.ReadAt(0, std::as_writable_bytes(std::span(&header_bytes, 1))));
@@ -187,7 +188,7 @@ StatusOr<Contents> ReadSafetensors(const Region& region) {
   WEIGHTD_RETURN_IF_ERROR(region.ReadAt(
       sizeof header_bytes, std::as_writable_bytes(std::span(bytes.data(), header_bytes))));
   Contents contents;
-  HeaderReader reader;
+  HeaderReader reader(name_room);
   const Status read = reader.Read(bytes, contents);
   // Bad JSON explains any other error.
   if (!read.ok() || reader.skipped()) WEIGHTD_RETURN_IF_ERROR(JsonDocument().Parse(bytes).status());

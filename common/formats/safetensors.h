@@ -4,6 +4,7 @@
 
 namespace weightd {
 
-StatusOr<Contents> ReadSafetensors(const Region& region);
+// Each name has spare capacity for a prefix of `name_room` bytes.
+StatusOr<Contents> ReadSafetensors(const Region& region, size_t name_room = 0);
 
 }  // namespace weightd
