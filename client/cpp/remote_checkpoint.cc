@@ -3,6 +3,7 @@
 #include <random>
 
 #include "client/transport/connect.h"
+#include "common/os/fault_in.h"
 #include "common/os/settle.h"
 
 namespace weightd {
@@ -114,7 +115,7 @@ StatusOr<std::unique_ptr<RemoteCheckpoint>> RemoteCheckpoint::Adopt(
     std::shared_ptr<const Handle> handle, const v1::OpenResponse& opened,
     const std::string& label) {
   auto header = std::make_shared<Header>(Header{.label = label, .format = opened.format()});
-  header->tensors.reserve(opened.tensor_count());
+  ReserveToFill(header->tensors, opened.tensor_count());
   WEIGHTD_RETURN_IF_ERROR(opened.has_manifest() ? AddPage(opened.manifest(), *header)
                                                 : AddAllPages(*handle, *header));
   auto checkpoint = std::make_unique<RemoteCheckpoint>();

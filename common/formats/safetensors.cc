@@ -7,6 +7,7 @@
 #include "common/base/text.h"
 #include "common/formats/json_document.h"
 #include "common/formats/validator.h"
+#include "common/os/fault_in.h"
 
 namespace weightd {
 namespace {
@@ -154,7 +155,9 @@ Status HeaderReader::Read(const simdjson::padded_string& bytes, Contents& conten
   }
   // Room that is never used is never touched.
   constexpr size_t kShortestEntry = 48;
+  constexpr size_t kUsualEntry = 112;
   contents.entries.reserve(std::min(text.size() / kShortestEntry, kTensorsLimit.most));
+  ReserveToFill(contents.entries, std::min(text.size() / kUsualEntry, kTensorsLimit.most));
   for (auto result : header) {
     json::field field;
     std::string_view name;
@@ -185,6 +188,7 @@ StatusOr<Contents> ReadSafetensors(const Region& region, size_t name_room) {
   if (region.size() < data_start) return region.Truncated(data_start);
 
   simdjson::padded_string bytes(header_bytes);
+  FaultIn(bytes.data(), header_bytes);
   WEIGHTD_RETURN_IF_ERROR(region.ReadAt(
       sizeof header_bytes, std::as_writable_bytes(std::span(bytes.data(), header_bytes))));
   Contents contents;

@@ -11,6 +11,7 @@
 #include "common/layout/piece.h"
 #include "common/layout/shard.h"
 #include "common/layout/transforms.h"
+#include "common/os/fault_in.h"
 
 namespace weightd {
 namespace {
@@ -43,7 +44,7 @@ Recipe MakeRecipe(std::vector<Piece> pieces, uint64_t nbytes, uint32_t component
 
 std::vector<Recipe> StoredRecipes(std::span<const ManifestEntry> entries) {
   std::vector<Recipe> recipes;
-  recipes.reserve(entries.size());
+  ReserveToFill(recipes, entries.size());
   for (const ManifestEntry& entry : entries) {
     if (entry.alias_of) continue;
     const uint64_t nbytes = entry.info.nbytes;
@@ -63,7 +64,7 @@ std::vector<Recipe> StoredRecipes(std::span<const ManifestEntry> entries) {
 // Takes the entries' names, and changes nothing that StoredRecipes reads.
 std::vector<PlannedTensor> StoredTensors(std::span<ManifestEntry> entries) {
   std::vector<PlannedTensor> tensors;
-  tensors.reserve(entries.size());
+  ReserveToFill(tensors, entries.size());
   uint32_t recipes = 0;
   for (ManifestEntry& entry : entries) {
     std::string name = std::exchange(entry.info.name, {});

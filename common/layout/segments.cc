@@ -5,6 +5,7 @@
 
 #include "common/base/bytes.h"
 #include "common/layout/recipe.h"
+#include "common/os/fault_in.h"
 #include "common/os/mapping.h"
 
 namespace weightd {
@@ -32,7 +33,7 @@ std::vector<Candidate> InFileOrder(const Plan& plan, std::span<const Storage> st
     alignment = std::max(alignment, ElementBytes(tensor.info.dtype));
   }
   std::vector<Candidate> candidates;
-  candidates.reserve(plan.recipes.size());
+  ReserveToFill(candidates, plan.recipes.size());
   for (uint32_t index = 0; index < plan.recipes.size(); ++index) {
     const Recipe& recipe = plan.recipes[index];
     if (recipe.nbytes == 0) continue;
