@@ -132,8 +132,9 @@ Status RemoteCheckpoint::CheckNoWriterCame() const {
     if (version.era() == 0 || version.has_writer()) continue;
     // Threads and forked children probe too.
     const UniqueFd own = file.Reopen();
-    if (ProbeWriters(own.valid() ? own.get() : file.descriptor()) == Writers::kSome)
+    if (ProbeWriters(own.valid() ? own.get() : file.descriptor()) == Writers::kSome) {
       return file.Changed();
+    }
   }
   return OkStatus();
 }

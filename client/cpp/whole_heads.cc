@@ -39,7 +39,9 @@ enum class Modality : uint8_t { kText, kVision, kAudio };
 
 // Of a tensor's name, or of a config's keys.
 Modality ModalityOf(std::string_view path) {
-  const auto has = [path](std::string_view word) { return path.find(word) != path.npos; };
+  const auto has = [path](std::string_view word) {
+    return path.find(word) != std::string_view::npos;
+  };
   if (has("vision") || has("visual")) return Modality::kVision;
   return has("audio") ? Modality::kAudio : Modality::kText;
 }
@@ -148,8 +150,9 @@ absl::flat_hash_set<Modality> ToldApart(const std::vector<AttentionHeads>& descr
                                         std::string_view prefix, const Header& header) {
   absl::flat_hash_set<Modality> named;
   for (const Header::Tensor& tensor : header.tensors) {
-    if (tensor.name.starts_with(prefix) && ProjectionOf(tensor.name) != nullptr)
+    if (tensor.name.starts_with(prefix) && ProjectionOf(tensor.name) != nullptr) {
       named.insert(ModalityOf(tensor.name.substr(prefix.size())));
+    }
   }
   absl::flat_hash_set<Modality> both;
   for (const AttentionHeads& heads : described) {

@@ -18,7 +18,7 @@ StatusOr<Contents> ReadContents(const Region& region, Signature signature,
                                 const std::vector<ZipEntry>& entries,
                                 const std::string& component) {
   if (signature == Signature::kSafetensors) {
-    // A long folder name counts against the limit on text before it takes memory.
+    // Bounded, since the limit on text is checked only later.
     constexpr size_t kMostRoom = 32;
     return ReadSafetensors(region, std::min(component.size() + 1, kMostRoom));
   }

@@ -107,8 +107,9 @@ Status HeaderReader::ReadEntry(json::value value, ManifestEntry& entry) {
   for (auto result : fields) {
     json::field field;
     Field which = kOther;
-    if (std::move(result).get(field) != SUCCESS || Identify(field, which) != SUCCESS)
+    if (std::move(result).get(field) != SUCCESS || Identify(field, which) != SUCCESS) {
       return Malformed();
+    }
     if (which == kOther) {
       skipped_ = true;
       continue;

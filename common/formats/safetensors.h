@@ -5,6 +5,6 @@
 namespace weightd {
 
 // Each name has spare capacity for a prefix of `name_room` bytes.
-StatusOr<Contents> ReadSafetensors(const Region& region, size_t name_room = 0);
+StatusOr<Contents> ReadSafetensors(const Region& region, size_t name_room);
 
 }  // namespace weightd

@@ -146,9 +146,8 @@ void ConvertBlock(const std::array<From, kBlock>& source, std::array<To, kBlock>
   for (size_t i = 0; i < kBlock; ++i) target[i] = static_cast<To>(source[i]);
 }
 
-// Rounding a double to a float and then to a half would round twice. This cuts it to 14
-// bits, a few more than a half has, and keeps in the last whether anything was cut. A float then
-// holds it exactly.
+// From a double to a float to a half would round twice. This keeps 14 bits, a few more than a half
+// has, and sets the last if anything was cut. A float holds that exactly.
 void RoundToOdd(std::array<double, kBlock>& values) {
   constexpr uint64_t kCut = (uint64_t{1} << 39) - 1;
   for (double& value : values) {

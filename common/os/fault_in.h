@@ -1,5 +1,4 @@
-// Brings in fresh memory that is about to be filled, which takes a third less in bulk than by
-// faults.
+// Brings in fresh memory that is about to be filled, which is quicker in bulk than by faults.
 #pragma once
 
 #include <sys/mman.h>

@@ -94,8 +94,9 @@ bool PayloadReader::ReadDirect(uint64_t offset, uint64_t length,
         const uint64_t wanted = std::min(AlignUp(end, kDirectAlignment) - start, Scratch::kBytes);
         const ssize_t count =
             ReadOverlapped(direct.get(), start, scratch->bytes().first(wanted), preparation);
-        if (count <= static_cast<ssize_t>(offset - start) || !preparation.Finish().ok())
+        if (count <= static_cast<ssize_t>(offset - start) || !preparation.Finish().ok()) {
           return false;
+        }
         arrived = scratch->bytes().first(count).subspan(offset - start);
       }
       const size_t count = std::min(part.size(), arrived.size());

@@ -34,8 +34,9 @@ Status Cache::ShareResidentTwins(std::span<const SourcePtr> sources, const Lane&
   for (const SourcePtr& source : sources) {
     const SegmentId& id = source->facts().id;
     if (ledger_.Find(id) != nullptr || ledger_.IsStopping(id) ||
-        !ledger_.MayHaveTwin(source->facts()))
+        !ledger_.MayHaveTwin(source->facts())) {
       continue;
+    }
     pending.push_back(&id);
     if (const auto [probe, is_new] = probing_.emplace(id, lane); !is_new) {
       pool_.Promote(*probe->second);

@@ -66,8 +66,9 @@ void Paginate(const Manifest& manifest, Model& model) {
   auto kind = kinds.end();
   for (const PlannedTensor& tensor : model.plan.tensors) {
     bool is_new = false;
-    if (kind == kinds.end() || kind->first != KindOf(tensor))
+    if (kind == kinds.end() || kind->first != KindOf(tensor)) {
       std::tie(kind, is_new) = kinds.try_emplace(KindOf(tensor), kinds.size());
+    }
     if (is_new) {
       v1::TensorKind& wire = *pager.PageFor(0, 2 * tensor.info.shape.size()).add_kinds();
       ToWire(tensor.info, wire);

@@ -1,6 +1,6 @@
 // The threads that read. Each request has a lane, and lanes take turns task by task, so a small
-// load never waits for a large one. Prefetches together get one lane's threads, or one
-// thread while a request has work. Thread-safe.
+// load never waits for a large one. Prefetches together get one lane's threads, or one thread while
+// a request has work. Thread-safe.
 #pragma once
 
 #include <chrono>

@@ -61,6 +61,18 @@ TEST_F(OpenFile, SettlingStopsWhenNobodyWaits) {
   EXPECT_TRUE(FailsWith(Settle(file_, [] { return false; }), InterruptedError, "cancelled"));
 }
 
+TEST_F(OpenFile, AColdPayloadThatShrankIsAnError) {
+  std::string bytes(2 * kMiB, 'x');
+  Open(bytes);
+  fs::resize_file(path_, kMiB + 5);
+  ::fsync(file_->descriptor());
+  ::posix_fadvise(file_->descriptor(), 0, 0, POSIX_FADV_DONTNEED);
+  const MutableBytes whole = std::as_writable_bytes(std::span(bytes));
+  Preparation preparation(OkStatus);
+  EXPECT_TRUE(
+      FailsWith(PayloadReader(file_).Read(0, {&whole, 1}, preparation), ChangedError, "changed"));
+}
+
 TEST_F(OpenFile, PayloadPartsGetTheSameBytesColdAndWarmOnceTheyArePrepared) {
   std::string stored(9 * kMiB + 5, '\0');
   for (size_t at = 0; at < stored.size(); ++at) stored[at] = static_cast<char>(at % 251);
