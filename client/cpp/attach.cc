@@ -49,6 +49,7 @@ StatusOr<std::vector<Memory>> MapDescriptors(std::span<const UniqueFd> descripto
   WEIGHTD_ASSIGN_OR_RETURN(auto mappings,
                            Mapping::CreateEach(descriptors, sizes, Mapping::Access::kCopyOnWrite));
   std::vector<Memory> mapped;
+  mapped.reserve(mappings.size());
   for (Mapping& mapping : mappings) mapped.push_back(AsMemory(std::move(mapping)));
   return mapped;
 }

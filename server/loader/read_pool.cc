@@ -111,6 +111,7 @@ void ReadPool::Work() {
       continue;
     }
     idle_too_long = false;
+    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): its place in `lanes_` may go.
     const std::shared_ptr<Lane> lane = *next;
     if (lane->priority_ == Priority::kForeground) std::rotate(next, next + 1, lanes_.end());
     Lane::Job& job = lane->jobs_.front();
