@@ -4,9 +4,12 @@
 
 #include <cstdint>
 #include <memory>
+#include <mutex>
+#include <optional>
 #include <span>
 
 #include "common/os/file.h"
+#include "common/os/page_cache_probe.h"
 #include "common/os/preparation.h"
 
 namespace weightd {
@@ -25,6 +28,13 @@ class PayloadReader {
   }
 
  private:
+  // Made by the first large read, and shared with copies.
+  struct LazyProbe {
+    std::once_flag made;
+    std::optional<PageCacheProbe> probe;
+  };
+
+  bool IsInPageCache(uint64_t offset, uint64_t length) const;
   // False where the file system refuses O_DIRECT, or a read or the preparation fails.
   bool ReadDirect(uint64_t offset, uint64_t length, std::span<const MutableBytes> parts,
                   Preparation& preparation) const;
@@ -32,6 +42,7 @@ class PayloadReader {
                     Preparation& preparation) const;
 
   const std::shared_ptr<const File> file_;
+  const std::shared_ptr<LazyProbe> probe_ = std::make_shared<LazyProbe>();
 };
 
 }  // namespace weightd
