@@ -2,8 +2,10 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "common/base/text.h"
+#include "common/cuda/copy.h"
 #include "common/cuda/driver.h"
 #include "common/cuda/ownership.h"
+#include "common/os/scratch.h"
 
 namespace weightd::cuda {
 namespace {
@@ -53,7 +55,9 @@ UploadRing::~UploadRing() {
 
 Status UploadRing::Upload(std::byte* target, uint64_t length,
                           absl::FunctionRef<Status(MutableBytes)> produce) {
-  Slot slot = TakeSlot();
+  std::optional<Slot> taken = TakeSlot();
+  if (!taken) return UploadUnpinned(target, length, produce);
+  Slot& slot = *taken;
   const absl::Cleanup give_back = [&] { ReturnSlot(std::move(slot)); };
   WEIGHTD_RETURN_IF_ERROR(device_->Run([&](const Driver& cu) {
     return cu.Check(cu.cuEventSynchronize(slot.drained.get()), kUploading);
@@ -75,9 +79,22 @@ Status UploadRing::Flush() {
   });
 }
 
-UploadRing::Slot UploadRing::TakeSlot() {
+Status UploadRing::UploadUnpinned(std::byte* target, uint64_t length,
+                                  absl::FunctionRef<Status(MutableBytes)> produce) const {
+  WEIGHTD_ASSIGN_OR_RETURN(const Scratch scratch, Scratch::Borrow());
+  WEIGHTD_RETURN_IF_ERROR(produce(scratch.bytes().first(length)));
+  return Copy(device_, target, scratch.bytes().data(), length, kDefaultStream);
+}
+
+std::optional<UploadRing::Slot> UploadRing::TakeSlot() {
+  constexpr std::chrono::milliseconds kHung{250};
   MutexLock lock(mutex_);
-  while (slots_.empty()) slot_returned_.wait(mutex_);
+  while (slots_.empty()) {
+    const auto deadline = last_taken_ + kHung;
+    if (std::chrono::steady_clock::now() >= deadline) return std::nullopt;
+    slot_returned_.wait_until(mutex_, deadline);
+  }
+  last_taken_ = std::chrono::steady_clock::now();
   Slot slot = std::move(slots_.front());
   slots_.pop_front();
   return slot;

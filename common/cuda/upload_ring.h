@@ -2,11 +2,13 @@
 // any number of threads fill buffers while the copy engine drains the others. Thread-safe.
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
 #include <memory>
+#include <optional>
 
 #include "absl/functional/function_ref.h"
 #include "common/base/bytes.h"
@@ -39,7 +41,10 @@ class UploadRing {
     std::shared_ptr<CUevent_st> drained;  // Follows the last copy out of `buffer`.
   };
 
-  Slot TakeSlot();
+  // Nothing where all are held by reads that hang.
+  std::optional<Slot> TakeSlot();
+  Status UploadUnpinned(std::byte* target, uint64_t length,
+                        absl::FunctionRef<Status(MutableBytes)> produce) const;
   void ReturnSlot(Slot slot);
 
   const std::shared_ptr<Device> device_;
@@ -50,6 +55,7 @@ class UploadRing {
   std::condition_variable_any slot_returned_;
   // In the order of their copies, so the first is the first to drain.
   std::deque<Slot> slots_ ABSL_GUARDED_BY(mutex_);
+  std::chrono::steady_clock::time_point last_taken_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace weightd::cuda

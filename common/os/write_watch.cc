@@ -15,14 +15,16 @@ uint64_t UniqueEra() {
 }
 
 WriteWatch::WriteWatch()
-    : inotify_(::inotify_init1(IN_CLOEXEC | IN_NONBLOCK)), id_(UniqueEra() | 1) {}
+    : inotify_(::inotify_init1(IN_CLOEXEC | IN_NONBLOCK)),
+      id_(UniqueEra() >> 33 | 1),
+      first_id_(id_) {}
 
 std::optional<uint64_t> WriteWatch::Era(const File& file) {
   const std::string path = fmt::format("/proc/self/fd/{}", file.descriptor());
   MutexLock lock(mutex_);
   for (inotify_event event{}; ::read(inotify_.get(), &event, sizeof event) > 0;) {
     // An event was lost, so a watch may have outlived its era.
-    if ((event.mask & IN_Q_OVERFLOW) != 0) id_ = UniqueEra() | 1;
+    if ((event.mask & IN_Q_OVERFLOW) != 0) ++id_;
   }
   // A file keeps its watch's number until the first event, and the next watch gets a new one.
   // Without IN_MASK_ADD, Linux would clear the mask for a moment.
@@ -33,7 +35,7 @@ std::optional<uint64_t> WriteWatch::Era(const File& file) {
 }
 
 bool WriteWatch::WrittenSince(const File& file, uint64_t era) {
-  if (era >> 32 != id()) return false;
+  if (MutexLock lock(mutex_); era >> 32 < first_id_ || era >> 32 > id_) return false;
   return ProbeWriters(file.descriptor()) == Writers::kSome || Era(file) != era;
 }
 
@@ -50,7 +52,7 @@ uint32_t WriteWatch::id() const {
 void WriteWatch::Inherit(UniqueFd descriptor, uint32_t id) {
   MutexLock lock(mutex_);
   inotify_ = std::move(descriptor);
-  id_ = id;
+  first_id_ = id_ = id;
 }
 
 }  // namespace weightd

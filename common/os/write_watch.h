@@ -36,6 +36,7 @@ class WriteWatch {
   mutable Mutex mutex_;
   UniqueFd inotify_ ABSL_GUARDED_BY(mutex_);
   uint32_t id_ ABSL_GUARDED_BY(mutex_);  // The upper half of each era.
+  uint32_t first_id_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace weightd

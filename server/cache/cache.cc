@@ -136,15 +136,16 @@ StatusOr<Cache::Need> Cache::WaitForRoom(std::span<const SourcePtr> sources, con
   Need need;
   const auto fits = [&]() WEIGHTD_LOCKED {
     need = NeedOf(sources);
-    const uint64_t more = need.unheld_bytes + need.missing_bytes;
-    return more == 0 || ledger_.bytes(kHeld) + more <= options_.budget;
+    return need.more() == 0 || ledger_.bytes(kHeld) + need.more() <= options_.budget;
   };
   if (fits()) return need;
 
   const auto decided = [&]() WEIGHTD_LOCKED {
     if (fits() || need.total_bytes > options_.budget) return true;
     // Prefetches give way to a request that someone waits for, and it waits for them to stop.
-    return Clock::now() >= (ledger_.AbandonUnleasedLoads() ? deadline + kLongestStop : deadline);
+    const uint64_t stopping = ledger_.AbandonUnleasedLoads();
+    const bool will_fit = ledger_.bytes(kHeld) - stopping + need.more() <= options_.budget;
+    return Clock::now() >= (will_fit ? deadline + kLongestStop : deadline);
   };
   ++waiting_for_room_;
   Status status =
@@ -184,6 +185,19 @@ Status Cache::Await(std::span<Lease> leases, KeepWaiting keep_waiting) {
   return error;
 }
 
+bool Cache::Supersede(std::span<const SegmentId> older, std::span<const SegmentId> newer) {
+  MutexLock lock(mutex_);
+  if (older.size() != newer.size()) return false;
+  for (size_t i = 0; i < older.size(); ++i) {
+    const BlockPtr block = ledger_.Find(older[i]);
+    if (block != nullptr && block != ledger_.Find(newer[i])) return false;
+  }
+  for (size_t i = 0; i < older.size(); ++i) {
+    if (older[i] != newer[i]) ledger_.RemoveId(older[i]);
+  }
+  return true;
+}
+
 bool Cache::HasAny(std::span<const SegmentId> ids, uint64_t domain) const {
   MutexLock lock(mutex_);
   return std::ranges::any_of(ids, [&](SegmentId id) WEIGHTD_LOCKED {
@@ -201,13 +215,14 @@ std::optional<Lease> Cache::TryAcquire(const SegmentId& id, std::shared_ptr<cons
   return lease;
 }
 
-void Cache::Prefetch(const SourcePtr& source, const std::stop_token& stop) {
+void Cache::Prefetch(const SourcePtr& source, std::shared_ptr<ReadPool::Team> team,
+                     const std::stop_token& stop) {
   // A lane of its own, so that a request for this segment promotes only this segment.
-  const auto lane = std::make_shared<ReadPool::Lane>(Priority::kBackground);
+  const auto lane = std::make_shared<ReadPool::Lane>(Priority::kBackground, std::move(team));
   const uint64_t footprint = backend_->Footprint(source->facts().nbytes);
-  const auto wanted = [&](Progress) { return !stop.stop_requested(); };
+  const auto wanted = [](Progress) { return true; };
   MutexLock lock(mutex_);
-  if (footprint > options_.budget || !PrepareToLoad({&source, 1}, lane, wanted).ok()) {
+  if (footprint > options_.budget || !PrepareToLoad({&source, 1}, lane, wanted, stop).ok()) {
     return;
   }
   BlockPtr block;
@@ -217,7 +232,7 @@ void Cache::Prefetch(const SourcePtr& source, const std::stop_token& stop) {
            (waiting_for_room_ == 0 &&
             ledger_.bytes(kHeld) + ledger_.bytes(kAwaited) + footprint <= options_.budget);
   };
-  if (!changed_.wait(mutex_, stop, present_or_room)) return;
+  if (!changed_.wait(mutex_, stop, present_or_room) || stop.stop_requested()) return;
   if (block == nullptr) {
     MakeRoom(footprint, Priority::kBackground);
     block = StartLoad(source, lane);
@@ -297,8 +312,8 @@ Status Cache::Refusal(const SegmentSource& source, const Need& need) const {
   return OutOfMemoryError(
       "{} needs {} more, but {} of {} is in use: {}; release or unpin something, or raise the "
       "budget",
-      source.facts().label, FormatBytes(need.missing_bytes + need.unheld_bytes),
-      FormatBytes(ledger_.bytes(kHeld)), budget, DescribeHolders(ledger_));
+      source.facts().label, FormatBytes(need.more()), FormatBytes(ledger_.bytes(kHeld)), budget,
+      DescribeHolders(ledger_));
 }
 
 Lease Cache::Grant(const BlockPtr& block, std::shared_ptr<const Holder> holder) {
@@ -307,17 +322,13 @@ Lease Cache::Grant(const BlockPtr& block, std::shared_ptr<const Holder> holder) 
 }
 
 Status Cache::WaitUntil(absl::FunctionRef<bool()> ready, absl::FunctionRef<Progress()> progress,
-                        KeepWaiting keep_waiting) {
-  Clock::time_point tick = Clock::now() + kWaitTick;
-  while (!ready()) {
-    changed_.wait_until(mutex_, tick);
-    if (Clock::now() < tick) continue;
+                        KeepWaiting keep_waiting, const std::stop_token& stop) {
+  while (!changed_.wait_for(mutex_, stop, kWaitTick, ready)) {
     const Progress now = progress();
     mutex_.unlock();
-    const bool wanted = keep_waiting(now);
+    const bool wanted = !stop.stop_requested() && keep_waiting(now);
     mutex_.lock();
     if (!wanted) return InterruptedError("the request was cancelled");
-    tick = Clock::now() + kWaitTick;
   }
   return OkStatus();
 }

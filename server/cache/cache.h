@@ -94,8 +94,9 @@ class Cache {
   std::optional<Lease> TryAcquire(const SegmentId& id, std::shared_ptr<const Holder> holder);
 
   // Waits for room, starts a background load and returns. The segment is awaited until it is
-  // acquired or forgotten.
-  void Prefetch(const SourcePtr& source, const std::stop_token& stop);
+  // acquired or forgotten. Once `stop` is requested, it changes nothing.
+  void Prefetch(const SourcePtr& source, std::shared_ptr<ReadPool::Team> team,
+                const std::stop_token& stop);
   void ForgetPrefetch(std::span<const SegmentId> ids);
 
   // Frees at once those of the segments that are not held, and returns the bytes freed.
@@ -103,6 +104,9 @@ class Cache {
 
   // Frees up to `count` segments that are not held, and returns how many.
   size_t EvictForDescriptors(size_t count);
+
+  // Forgets the `older` names of segments, if each that is here also has one of the `newer` names.
+  bool Supersede(std::span<const SegmentId> older, std::span<const SegmentId> newer);
 
   bool HasAny(std::span<const SegmentId> ids, uint64_t domain) const;
   Usage UsageOf(std::span<const SegmentId> ids) const;
@@ -126,6 +130,8 @@ class Cache {
     uint64_t missing_bytes = 0;
     uint64_t unheld_bytes = 0;
     uint64_t total_bytes = 0;
+
+    uint64_t more() const { return missing_bytes + unheld_bytes; }
   };
 
   struct Admission {
@@ -146,14 +152,17 @@ class Cache {
   Lease Grant(const BlockPtr& block, std::shared_ptr<const Holder> holder)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Status WaitUntil(absl::FunctionRef<bool()> ready, absl::FunctionRef<Progress()> progress,
-                   KeepWaiting keep_waiting) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+                   KeepWaiting keep_waiting, const std::stop_token& stop = {})
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   // Loading, and sharing equal content: cache_loading.cc.
   // Waits for earlier loads of the same segments to stop, and then shares their twins.
   Status PrepareToLoad(std::span<const SourcePtr> sources, const Lane& lane,
-                       KeepWaiting keep_waiting) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+                       KeepWaiting keep_waiting, const std::stop_token& stop = {})
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Status ShareResidentTwins(std::span<const SourcePtr> sources, const Lane& lane,
-                            KeepWaiting keep_waiting) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+                            KeepWaiting keep_waiting, const std::stop_token& stop = {})
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Probe(const SegmentSource& source);
   BlockPtr HoldTwin(uint64_t domain, uint64_t nbytes, uint64_t fingerprint,
                     absl::FunctionRef<bool(const SegmentMemory&)> equals)
@@ -161,6 +170,7 @@ class Cache {
   BlockPtr StartLoad(const SourcePtr& source, const Lane& lane)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   StatusOr<std::unique_ptr<SegmentBuilder>> Allocate(const Block& block);
+  bool FreeSomeFor(const Block& block);
   void FinishLoad(Block& block, StatusOr<std::unique_ptr<SegmentMemory>> memory);
 
   // Eviction: cache_eviction.cc.

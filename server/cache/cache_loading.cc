@@ -17,19 +17,19 @@ bool Equal(uint64_t nbytes, ContentReader sample, ContentReader read, const Segm
 }  // namespace
 
 Status Cache::PrepareToLoad(std::span<const SourcePtr> sources, const Lane& lane,
-                            KeepWaiting keep_waiting) {
+                            KeepWaiting keep_waiting, const std::stop_token& stop) {
   // Otherwise each retry on a dead mount would strand more threads and more of the budget.
   const auto none_stopping = [&]() WEIGHTD_LOCKED {
     return std::ranges::none_of(sources, [&](const SourcePtr& source) WEIGHTD_LOCKED {
       return ledger_.IsStopping(source->facts().id);
     });
   };
-  WEIGHTD_RETURN_IF_ERROR(WaitUntil(none_stopping, [] { return Progress{}; }, keep_waiting));
-  return ShareResidentTwins(sources, lane, keep_waiting);
+  WEIGHTD_RETURN_IF_ERROR(WaitUntil(none_stopping, [] { return Progress{}; }, keep_waiting, stop));
+  return ShareResidentTwins(sources, lane, keep_waiting, stop);
 }
 
 Status Cache::ShareResidentTwins(std::span<const SourcePtr> sources, const Lane& lane,
-                                 KeepWaiting keep_waiting) {
+                                 KeepWaiting keep_waiting, const std::stop_token& stop) {
   std::vector<const SegmentId*> pending;
   for (const SourcePtr& source : sources) {
     const SegmentId& id = source->facts().id;
@@ -49,7 +49,7 @@ Status Cache::ShareResidentTwins(std::span<const SourcePtr> sources, const Lane&
         while (!pending.empty() && !probing_.contains(*pending.back())) pending.pop_back();
         return pending.empty();
       },
-      [] { return Progress{}; }, keep_waiting);
+      [] { return Progress{}; }, keep_waiting, stop);
 }
 
 void Cache::Probe(const SegmentSource& source) {
@@ -98,24 +98,27 @@ Cache::BlockPtr Cache::StartLoad(const SourcePtr& source, const Lane& lane) {
   BlockPtr block = ledger_.Insert(source->facts(), footprint, load);
   ++counts_.misses;
   load->Start([this, block] { return Allocate(*block); },
+              [this, block] { return FreeSomeFor(*block); },
               [this, block](auto memory) { FinishLoad(*block, std::move(memory)); });
   return block;
 }
 
 StatusOr<std::unique_ptr<SegmentBuilder>> Cache::Allocate(const Block& block) {
-  WEIGHTD_RETURN_IF_ERROR(WithContext(options_.make_room(), block.label));
-  while (true) {
-    FreeEvicted();
-    StatusOr<std::unique_ptr<SegmentBuilder>> builder = backend_->Allocate(block.footprint);
-    if (!OutOfMemoryError.Matches(builder.status())) return builder;
-    // Other programs use the same memory, so the budget is no promise that there is room.
-    MutexLock lock(mutex_);
-    if (!evicted_.empty()) continue;
+  WEIGHTD_RETURN_IF_ERROR(options_.make_room());
+  FreeEvicted();
+  return backend_->Allocate(block.footprint);
+}
+
+// Other programs use the same memory, so the budget is no promise that there is room.
+bool Cache::FreeSomeFor(const Block& block) {
+  if (MutexLock lock(mutex_); evicted_.empty()) {
     Block* const victim =
         ledger_.Victim(block.lease_counts.empty() ? Priority::kBackground : Priority::kForeground);
-    if (victim == nullptr) return WithContext(builder.status(), block.label);
+    if (victim == nullptr) return false;
     EvictBlock(*victim, "an allocation failed");
   }
+  FreeEvicted();
+  return true;
 }
 
 void Cache::FinishLoad(Block& block, StatusOr<std::unique_ptr<SegmentMemory>> memory) {
@@ -135,6 +138,12 @@ void Cache::FinishLoad(Block& block, StatusOr<std::unique_ptr<SegmentMemory>> me
                  })) {
     ledger_.Merge(block, twin);
     ledger_.RemoveLease(*twin, daemon_);
+  } else if (block.abandoned_id) {
+    // Too late to stop it, and nothing would find it again.
+    mutex_.unlock();
+    memory->reset();
+    mutex_.lock();
+    ledger_.Fail(block, InterruptedError("nobody needs the segment any more"));
   } else {
     ledger_.Publish(block, *std::move(memory), *fingerprint);
   }

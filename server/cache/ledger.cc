@@ -80,9 +80,11 @@ void Ledger::Merge(Block& block, const BlockPtr& twin) {
 void Ledger::AddId(const BlockPtr& block, const SegmentId& id) {
   if (!by_id_.emplace(id, block).second) return;
   block->ids.push_back(id);
-  if (block->ids.size() <= kMostIds) return;
-  by_id_.erase(block->ids.front());
-  block->ids.pop_front();
+  if (block->ids.size() > kMostIds) RemoveId(block->ids.front());
+}
+
+void Ledger::RemoveId(const SegmentId& id) {
+  if (const auto named = by_id_.extract(id)) std::erase(named.mapped()->ids, named.key());
 }
 
 void Ledger::AddLease(Block& block, const std::shared_ptr<const Holder>& holder, uint32_t count) {
@@ -113,14 +115,14 @@ void Ledger::SetAwaited(Block& block, bool awaited) {
   Reclassify(block);
 }
 
-bool Ledger::AbandonUnleasedLoads() {
-  bool any = false;
+uint64_t Ledger::AbandonUnleasedLoads() {
+  uint64_t stopping = 0;
   for (Block* block : loading_) {
     if (!block->lease_counts.empty()) continue;
     SetAwaited(*block, false);
-    any = true;
+    stopping += block->footprint;
   }
-  return any;
+  return stopping;
 }
 
 Block* Ledger::Victim(Priority priority) {

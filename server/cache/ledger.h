@@ -43,12 +43,13 @@ class Ledger {
 
   // Records that the segment `id` has the bytes of a resident block.
   void AddId(const BlockPtr& block, const SegmentId& id);
+  void RemoveId(const SegmentId& id);
 
   void AddLease(Block& block, const std::shared_ptr<const Holder>& holder, uint32_t count = 1);
   void RemoveLease(Block& block, const std::shared_ptr<const Holder>& holder);
   void SetAwaited(Block& block, bool awaited);
-  // Stops the loads that at most a prefetch wants, and tells whether any has yet to end.
-  bool AbandonUnleasedLoads();
+  // Stops the loads that at most a prefetch wants, and returns the bytes of those yet to end.
+  uint64_t AbandonUnleasedLoads();
 
   // The block to evict next, or null. Only a request that someone waits for takes awaited blocks.
   Block* Victim(Priority priority);

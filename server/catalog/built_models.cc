@@ -11,7 +11,13 @@ BuiltModels::Claim::~Claim() {
 }
 
 Status BuiltModels::Claim::Publish(const Checkpoint& built, const v1::OpenResponse& opened) const {
-  for (const Source& source : sources_) WEIGHTD_RETURN_IF_ERROR(source.file->CheckUnchanged());
+  for (int index = 0; index < settled_.versions_size(); ++index) {
+    const File& file = *sources_[index].file;
+    WEIGHTD_RETURN_IF_ERROR(file.CheckUnchanged());
+    if (models_.places_.write_watch().WrittenSince(file, settled_.versions(index).era())) {
+      return file.Changed();
+    }
+  }
   MutexLock lock(models_.mutex_);
   absl::erase_if(models_.built_, [](const auto& other) { return other.second.entry.expired(); });
   Built& entry = models_.built_[key_];
@@ -47,7 +53,7 @@ StatusOr<BuiltModels::Outcome> BuiltModels::FindOrClaim(Sources sources,
       }
     }
     claimed_.insert(key);
-    return Outcome{.claim = std::make_shared<Claim>(*this, key, std::move(sources))};
+    return Outcome{.claim = std::make_shared<Claim>(*this, key, std::move(sources), settled)};
   }
   return InterruptedError("the request was cancelled");
 }
@@ -78,7 +84,7 @@ std::shared_ptr<Checkpoint> BuiltModels::Reopen(const Built& built, Cache& cache
   Checkpoint::Parts parts{.user = user, .label = built.label, .entry = built.entry.lock()};
   if (parts.entry == nullptr) return nullptr;
   {
-    MutexLock building(parts.entry->building);
+    const std::lock_guard building(parts.entry->building);
     parts.model = parts.entry->model;
   }
   for (SegmentId id : SegmentIds(*parts.model, places_.DomainOf(cache, user))) {

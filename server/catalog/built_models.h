@@ -16,8 +16,11 @@ class BuiltModels {
   // The right to build one key. Others wait until it is destroyed, with or without a result.
   class Claim {
    public:
-    Claim(BuiltModels& models, std::string key, Sources sources)
-        : models_(models), key_(std::move(key)), sources_(std::move(sources)) {}
+    Claim(BuiltModels& models, std::string key, Sources sources, v1::Resumption settled)
+        : models_(models),
+          key_(std::move(key)),
+          sources_(std::move(sources)),
+          settled_(std::move(settled)) {}
     ~Claim();
 
     const Sources& sources() const { return sources_; }
@@ -29,6 +32,7 @@ class BuiltModels {
     BuiltModels& models_;
     const std::string key_;
     const Sources sources_;
+    const v1::Resumption settled_;
   };
 
   // One of the two is set.

@@ -29,6 +29,12 @@ std::string ModelKey(const Sources& sources, const v1::Resumption& settled,
   return key;
 }
 
+std::string FamilyKey(const Sources& sources, v1::Resumption settled,
+                      const v1::OpenRequest& request) {
+  for (v1::FileVersion& version : *settled.mutable_versions()) version.clear_era();
+  return ModelKey(sources, settled, request);
+}
+
 struct OpenFiles {
   OpenFiles(const Sources& sources, const Model& model, Ticket ticket)
       : ticket(std::move(ticket)), reader(sources, model.storages) {}
@@ -79,7 +85,11 @@ StatusOr<std::shared_ptr<Checkpoint>> Catalog::Open(Sources sources, const v1::O
       .entry = EntryFor(ModelKey(sources, resume, request)),
       .ticket = Ticket(nullptr, [this, ticket](const void*) { SweepSoon(); })};
   CatalogEntry& entry = *parts.entry;
-  MutexLock building(entry.building);
+  std::unique_lock building(entry.building, std::defer_lock);
+  // The system's clock, since ThreadSanitizer cannot follow a wait by the steady one.
+  while (!building.try_lock_until(std::chrono::system_clock::now() + kWaitTick)) {
+    if (!keep_waiting()) return InterruptedError("the request was cancelled");
+  }
   parts.model = entry.model;
   if (parts.model == nullptr || parts.model->inherited) {
     WEIGHTD_ASSIGN_OR_RETURN(parts.model, BuildModel(sources, resume, request, parts.label));
@@ -94,6 +104,7 @@ StatusOr<std::shared_ptr<Checkpoint>> Catalog::Open(Sources sources, const v1::O
 
   MutexLock lock(mutex_);
   if (std::exchange(entry.model, parts.model) != parts.model) {
+    entry.family = FamilyKey(sources, resume, request);
     parsed_since_sweep_ = true;
     SweepSoon();
   }

@@ -8,6 +8,7 @@
 #include <condition_variable>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <thread>
 #include <vector>
@@ -33,7 +34,8 @@ struct CatalogEntry {
 
   std::string key;                     // Constant.
   std::string id;                      // Constant: a short hash of the key.
-  Mutex building;                      // Opens that race share one parse.
+  std::timed_mutex building;           // Opens that race share one parse.
+  std::string family;                  // The key without its eras. Empty for an inherited model.
   std::shared_ptr<const Model> model;  // Null until it is built. Set under both mutexes.
   std::map<uid_t, User> users;
   Clock::time_point last_opened;
@@ -63,6 +65,8 @@ class Catalog {
   // Every label of every model that some cache has all of.
   std::vector<std::string> WhollyResidentLabels();
 
+  // Pin and Unpin wait meanwhile, so that a takeover loses none that succeeded.
+  [[nodiscard]] std::unique_lock<std::mutex> FreezePins() { return std::unique_lock(pinning_); }
   void HandOver(v1::Handover& handover);
   Status Inherit(const v1::Handover& handover);
   // Makes the entry if there is none.
@@ -85,6 +89,7 @@ class Catalog {
   void SweepWhenDue(const std::stop_token& stop);
   std::vector<EntryPtr> TakeUnused() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   bool IsInUse(const EntryPtr& entry) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void DropSuperseded() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   std::vector<View> VisibleTo(uid_t caller) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   StatusOr<std::vector<View>> Match(const std::string& model, uid_t caller)
@@ -92,6 +97,7 @@ class Catalog {
 
   Places& places_;
   Quotas& quotas_;
+  std::mutex pinning_;  // Taken before `mutex_`.
   Mutex mutex_;
   absl::flat_hash_map<std::string, EntryPtr> entries_ ABSL_GUARDED_BY(mutex_);
   std::atomic<bool> parsed_since_sweep_ = false;

@@ -45,6 +45,7 @@ Status Catalog::Pin(Checkpoint& checkpoint, Cache& cache, KeepWaiting keep_waiti
   const auto holder = PinHolder(*checkpoint.entry(), checkpoint.user());
   WEIGHTD_ASSIGN_OR_RETURN(
       auto leases, checkpoint.Acquire(checkpoint.LoadedSegments(), cache, holder, keep_waiting));
+  const std::lock_guard pinning(pinning_);
   MutexLock lock(mutex_);
   auto& pins = checkpoint.entry()->users[checkpoint.user()].pins;
   pins.try_emplace(&cache, CatalogEntry::Pin{std::move(leases), configured});
@@ -53,8 +54,9 @@ Status Catalog::Pin(Checkpoint& checkpoint, Cache& cache, KeepWaiting keep_waiti
 
 void Catalog::DropConfiguredPins(CatalogEntry& entry) {
   MutexLock lock(mutex_);
-  std::erase_if(entry.users[::geteuid()].pins,
-                [](const auto& pin) { return pin.second.configured; });
+  for (auto& [user, state] : entry.users) {
+    std::erase_if(state.pins, [](const auto& pin) { return pin.second.configured; });
+  }
 }
 
 bool Catalog::HasPins() {
@@ -64,6 +66,7 @@ bool Catalog::HasPins() {
 }
 
 Status Catalog::Unpin(const std::string& model, uid_t caller) {
+  const std::lock_guard pinning(pinning_);
   MutexLock lock(mutex_);
   WEIGHTD_ASSIGN_OR_RETURN(const auto views, Match(model, caller));
   const auto pinned = [](const CatalogEntry::User& user) { return !user.pins.empty(); };

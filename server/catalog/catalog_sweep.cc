@@ -35,10 +35,6 @@ void Catalog::SweepSoon() {
 }
 
 void Catalog::SweepWhenDue(const std::stop_token& stop) {
-  // Left to adapt, glibc keeps up to 64 MiB at the top of each thread's heap, where malloc_trim
-  // does not reach.
-  ::mallopt(M_TRIM_THRESHOLD, kMiB);
-  ::mallopt(M_MMAP_THRESHOLD, 32 * kMiB);
   while (true) {
     {
       MutexLock lock(sweep_mutex_);
@@ -51,12 +47,33 @@ void Catalog::SweepWhenDue(const std::stop_token& stop) {
     std::vector<EntryPtr> unused;  // Freed after the mutex is released.
     {
       MutexLock lock(mutex_);
+      DropSuperseded();
       unused = TakeUnused();
     }
     if (!parsed_since_sweep_.exchange(false) && unused.empty()) continue;
     unused.clear();
     // Parsing a large header leaves much freed memory with the allocator.
     ::malloc_trim(0);
+  }
+}
+
+// A file that nothing vouches for has a new era, and so a new entry, at each open. A user's latest
+// stands for the earlier ones that turned out to have the same bytes.
+void Catalog::DropSuperseded() {
+  std::vector<View> views = VisibleTo(0);
+  std::ranges::sort(views, std::greater(),
+                    [](const View& view) { return view.entry->last_opened; });
+  absl::flat_hash_map<std::pair<std::string_view, uid_t>, const View*> latest;
+  for (const View& view : views) {
+    if (view.entry->family.empty()) continue;
+    const View& newer = *latest.try_emplace({view.entry->family, view.user}, &view).first->second;
+    if (&newer == &view || !view.state->pins.empty() || !view.state->storages.expired()) continue;
+    const bool superseded = std::ranges::all_of(places_.All(), [&](Cache* cache) {
+      const uint64_t domain = places_.DomainOf(*cache, view.user);
+      return cache->Supersede(SegmentIds(*view.entry->model, domain),
+                              SegmentIds(*newer.entry->model, domain));
+    });
+    if (superseded) view.entry->users.erase(view.user);
   }
 }
 

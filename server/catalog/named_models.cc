@@ -26,18 +26,18 @@ StatusOr<Cache*> CacheFor(Places& places, std::optional<int> gpu) {
 }  // namespace
 
 NamedModels::NamedModels(const Settings& settings, Catalog& catalog, Places& places)
-    : settings_(settings), catalog_(catalog), places_(places) {}
+    : settings_(settings), catalog_(catalog), places_(places) {
+  for (const auto* models : {&settings_.pins, &settings_.preloads}) {
+    for (const ModelOnDevice& model : *models) warmers_.try_emplace(model.name);
+  }
+  never_warmed_ = warmers_.size();
+}
 
 void NamedModels::StartPreloading() {
-  MutexLock lock(mutex_);
-  for (const auto* models : {&settings_.pins, &settings_.preloads}) {
-    for (const ModelOnDevice& model : *models) {
-      stale_.insert(model.name);
-      warmed_[model.name] = {};
-    }
+  for (auto& named : warmers_) {
+    named.second.thread = std::jthread(
+        [this, &named](const std::stop_token& stop) { KeepWarm(named.first, named.second, stop); });
   }
-  ready_ = stale_.empty();
-  if (!ready_) warmer_ = std::jthread([this](const std::stop_token& stop) { KeepWarm(stop); });
 }
 
 StatusOr<Sources> NamedModels::Find(const v1::FindModelRequest& request) {
@@ -52,44 +52,37 @@ StatusOr<Sources> NamedModels::Find(const v1::FindModelRequest& request) {
   }
   WEIGHTD_ASSIGN_OR_RETURN(Sources sources, ResolveCheckpoint(model->second, request.variant()));
   MutexLock lock(mutex_);
-  const auto warmed = warmed_.find(request.name());
-  if (request.variant().empty() && warmed != warmed_.end() &&
-      warmed->second != IdentitiesOf(sources)) {
-    stale_.insert(request.name());
-    has_stale_.notify_one();
+  const auto warmer = warmers_.find(request.name());
+  if (request.variant().empty() && warmer != warmers_.end() &&
+      warmer->second.warmed != IdentitiesOf(sources)) {
+    warmer->second.stale = true;
+    became_stale_.notify_all();
   }
   return sources;
 }
 
-void NamedModels::KeepWarm(const std::stop_token& stop) {
+void NamedModels::KeepWarm(const std::string& name, Warmer& warmer, const std::stop_token& stop) {
   // A volume may be mounted late, or a budget freed, so what failed is tried again.
   constexpr std::chrono::seconds kRetryAfter{5};
-  std::map<std::string, Status> failed;
-  MutexLock lock(mutex_);
-  const auto any_stale = [this]() WEIGHTD_LOCKED { return !stale_.empty(); };
-  while (has_stale_.wait(mutex_, stop, any_stale) && !stop.stop_requested()) {
-    const std::string name = stale_.extract(stale_.begin()).value();
-    mutex_.unlock();
-    const Status status = Warm(name, stop);
-    if (std::exchange(failed[name], status) != status && !status.ok()) {
+  bool has_succeeded = false;
+  for (Status previous; !stop.stop_requested();) {
+    const Status status = Warm(name, warmer, stop);
+    if (std::exchange(previous, status) != status && !status.ok()) {
       LogWarning("preload", MessageOf(WithContext(status, Quote(name))));
     }
-    if (status.ok()) failed.erase(name);
-    mutex_.lock();
-    if (any_stale()) continue;
-    if (failed.empty()) {
-      ready_ = true;
-    } else if (!has_stale_.wait_for(mutex_, stop, kRetryAfter, any_stale)) {
-      for (const auto& [again, error] : failed) stale_.insert(again);
-    }
+    if (status.ok() && !std::exchange(has_succeeded, true)) --never_warmed_;
+    MutexLock lock(mutex_);
+    const auto retry = status.ok() ? Clock::time_point::max() : Clock::now() + kRetryAfter;
+    became_stale_.wait_until(mutex_, stop, retry, [&] { return warmer.stale; });
+    warmer.stale = false;
   }
 }
 
-Status NamedModels::Warm(const std::string& name, const std::stop_token& stop) {
+Status NamedModels::Warm(const std::string& name, Warmer& warmer, const std::stop_token& stop) {
   WEIGHTD_ASSIGN_OR_RETURN(Sources sources, ResolveCheckpoint(settings_.models.at(name), ""));
   {
     MutexLock lock(mutex_);
-    warmed_[name] = IdentitiesOf(sources);
+    warmer.warmed = IdentitiesOf(sources);
   }
   const auto running = [&](auto...) { return !stop.stop_requested(); };
   v1::OpenRequest request;
@@ -98,7 +91,7 @@ Status NamedModels::Warm(const std::string& name, const std::stop_token& stop) {
   WEIGHTD_ASSIGN_OR_RETURN(const auto checkpoint, catalog_.Open(std::move(sources), request,
                                                                 ::geteuid(), response, running));
   // The old version goes first, or a budget that fits one version could never take the next.
-  const auto previous = std::exchange(pinned_[name], checkpoint->entry()).lock();
+  const auto previous = std::exchange(warmer.pinned, checkpoint->entry()).lock();
   if (previous != nullptr && previous != checkpoint->entry())
     catalog_.DropConfiguredPins(*previous);
 

@@ -6,7 +6,6 @@
 #include <atomic>
 #include <condition_variable>
 #include <map>
-#include <set>
 #include <string>
 #include <thread>
 
@@ -24,22 +23,27 @@ class NamedModels {
   StatusOr<Sources> Find(const v1::FindModelRequest& request);
 
   // Whether every preload has succeeded once.
-  bool ready() const { return ready_; }
+  bool ready() const { return never_warmed_ == 0; }
 
  private:
-  void KeepWarm(const std::stop_token& stop);
-  Status Warm(const std::string& name, const std::stop_token& stop);
+  // Each model has a thread, so that one on a dead mount holds up no other.
+  struct Warmer {
+    bool stale = false;                // Guarded by the mutex.
+    std::vector<FileIdentity> warmed;  // Guarded by the mutex.
+    std::weak_ptr<CatalogEntry> pinned;
+    std::jthread thread;
+  };
+
+  void KeepWarm(const std::string& name, Warmer& warmer, const std::stop_token& stop);
+  Status Warm(const std::string& name, Warmer& warmer, const std::stop_token& stop);
 
   const Settings settings_;
   Catalog& catalog_;
   Places& places_;
-  std::map<std::string, std::weak_ptr<CatalogEntry>> pinned_;  // Belongs to the thread.
-  std::atomic<bool> ready_ = false;
+  std::atomic<size_t> never_warmed_;
   Mutex mutex_;
-  std::condition_variable_any has_stale_;
-  std::set<std::string> stale_ ABSL_GUARDED_BY(mutex_);
-  std::map<std::string, std::vector<FileIdentity>> warmed_ ABSL_GUARDED_BY(mutex_);
-  std::jthread warmer_;
+  std::condition_variable_any became_stale_;
+  std::map<std::string, Warmer> warmers_;  // Its keys are constant.
 };
 
 }  // namespace weightd

@@ -21,7 +21,7 @@ ReadPool::Width ThreadsForOneLoad() {
 }
 
 // Threads start only when they are needed, so this mostly says how many reads may hang.
-constexpr size_t kMostReadThreads = 256;
+constexpr size_t kMostReadThreads = 1024;
 
 }  // namespace
 

@@ -3,8 +3,11 @@
 namespace weightd {
 
 std::vector<Cache*> Prefetcher::Stop() {
-  feeder_ = {};
+  std::jthread feeder;  // Joined after the mutex is released.
   MutexLock lock(mutex_);
+  feeder.swap(feeder_);
+  order_.clear();
+  stop_feeding_.request_stop();
   return {caches_.begin(), caches_.end()};
 }
 
@@ -15,27 +18,35 @@ void Prefetcher::Add(Cache& cache, std::span<const Cache::SourcePtr> sources) {
     if (queued_.emplace(target, source).second) order_.push_back(target);
   }
   caches_.insert(&cache);
-  if (!feeder_.joinable())
-    feeder_ = std::jthread([this](const std::stop_token& stop) { Feed(stop); });
-  added_.notify_one();
+  if (has_feeder_) return;
+  feeder_ = std::jthread([this] { Feed(); });
+  has_feeder_ = true;
 }
 
 void Prefetcher::Skip(Cache& cache, std::span<const SegmentId> ids) {
   MutexLock lock(mutex_);
-  for (const SegmentId& id : ids) queued_.erase(Target(&cache, id));
+  for (const SegmentId& id : ids) {
+    const Target target(&cache, id);
+    queued_.erase(target);
+    if (feeding_ == target) stop_feeding_.request_stop();
+  }
 }
 
-void Prefetcher::Feed(const std::stop_token& stop) {
+void Prefetcher::Feed() {
   MutexLock lock(mutex_);
-  while (added_.wait(mutex_, stop, [this]() WEIGHTD_LOCKED { return !order_.empty(); }) &&
-         !stop.stop_requested()) {
+  while (!order_.empty()) {
     const auto next = queued_.extract(order_.front());
     order_.pop_front();
     if (next.empty()) continue;
+    feeding_ = next.key();
+    stop_feeding_ = {};
+    const std::stop_token stop = stop_feeding_.get_token();
     mutex_.unlock();
-    next.key().first->Prefetch(next.mapped(), stop);
+    next.key().first->Prefetch(next.mapped(), team_, stop);
     mutex_.lock();
   }
+  feeding_.reset();
+  has_feeder_ = false;
 }
 
 }  // namespace weightd

@@ -14,13 +14,13 @@ Load::Load(std::shared_ptr<const SegmentSource> source, uint64_t footprint, Read
       lane_(std::move(lane)),
       error_(InterruptedError("nobody needs the segment any more")) {}
 
-void Load::Start(Allocate allocate, Done done) {
+void Load::Start(Allocate allocate, FreeSome free_some, Done done) {
   chunks_left_ = AlignUp(footprint_, kChunkBytes) / kChunkBytes;
   job_ = pool_.Submit(lane_, chunks_left_,
                       [self = shared_from_this(), allocate = std::move(allocate),
-                       done = std::move(done)](size_t index) {
+                       free_some = std::move(free_some), done = std::move(done)](size_t index) {
                         if (!self->stopped_) {
-                          const Status status = self->FillChunk(index, allocate);
+                          const Status status = self->FillChunk(index, allocate, free_some);
                           if (!status.ok() && !self->stopped_.exchange(true)) self->error_ = status;
                         }
                         if (--self->chunks_left_ == 0) done(self->Finish());
@@ -32,15 +32,23 @@ void Load::Abandon() {
   pool_.Detach(lane_, job_);
 }
 
-Status Load::FillChunk(size_t index, const Allocate& allocate) {
-  std::call_once(allocated_, [&] { builder_ = allocate(); });
+Status Load::FillChunk(size_t index, const Allocate& allocate, const FreeSome& free_some) {
+  const auto with_memory = [&](const auto& step) {
+    Status status = step();
+    while (OutOfMemoryError.Matches(status) && !stopped_ && free_some()) status = step();
+    return OutOfMemoryError.Matches(status) ? WithContext(status, source_->facts().label) : status;
+  };
+  std::call_once(allocated_, [&] {
+    const Status status = with_memory([&] { return (builder_ = allocate()).status(); });
+    if (!status.ok()) builder_ = status;
+  });
   WEIGHTD_RETURN_IF_ERROR(builder_.status());
   const uint64_t offset = index * kChunkBytes;
   const uint64_t length = std::min(kChunkBytes, footprint_ - offset);
-  WEIGHTD_RETURN_IF_ERROR(
-      (*builder_)->Fill(offset, length, [&](MutableBytes chunk, Preparation& preparation) {
-        return source_->Read(offset, chunk, preparation);
-      }));
+  const auto read = [&](MutableBytes chunk, Preparation& preparation) {
+    return source_->Read(offset, chunk, preparation);
+  };
+  WEIGHTD_RETURN_IF_ERROR(with_memory([&] { return (*builder_)->Fill(offset, length, read); }));
   filled_bytes_ += length;
   return OkStatus();
 }

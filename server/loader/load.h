@@ -15,14 +15,16 @@ namespace weightd {
 class Load : public std::enable_shared_from_this<Load> {
  public:
   using Allocate = std::function<StatusOr<std::unique_ptr<SegmentBuilder>>()>;
+  using FreeSome = std::function<bool()>;
   using Done = std::function<void(StatusOr<std::unique_ptr<SegmentMemory>>)>;
 
   Load(std::shared_ptr<const SegmentSource> source, uint64_t footprint, ReadPool& pool,
        std::shared_ptr<ReadPool::Lane> lane);
 
-  // Both functions are called at most once, on a pool thread, and `done` always is. After a failure
-  // the memory has been freed by then.
-  void Start(Allocate allocate, Done done);
+  // The functions are called on pool threads. Where memory runs out, the step is tried again for as
+  // long as `free_some` returns true. `done` is called once; after a failure, with the memory
+  // freed.
+  void Start(Allocate allocate, FreeSome free_some, Done done);
 
   // Skips the chunks that have not begun. The load then ends with InterruptedError.
   void Abandon();
@@ -31,7 +33,7 @@ class Load : public std::enable_shared_from_this<Load> {
   uint64_t filled_bytes() const { return filled_bytes_; }
 
  private:
-  Status FillChunk(size_t index, const Allocate& allocate);
+  Status FillChunk(size_t index, const Allocate& allocate, const FreeSome& free_some);
   StatusOr<std::unique_ptr<SegmentMemory>> Finish();
 
   std::shared_ptr<const SegmentSource> source_;  // Dropped at the end, with its descriptors.

@@ -82,7 +82,9 @@ void ReadPool::Staff() {
 }
 
 size_t ReadPool::WidthOf(const Lane& lane) const {
-  if (lane.is_prefetch_ ? prefetches_wait_ : lane.waits_) return width_.when_waiting;
+  // So many threads are busy only when they hang. The rest must last for many more requests.
+  if (running_ > total_threads_ / 2) return 1;
+  if (lane.team_->waits_) return width_.when_waiting;
   return Clock::now() < making_way_until_ ? width_.when_making_way : width_.usual;
 }
 
@@ -92,11 +94,19 @@ ReadPool::Lanes::iterator ReadPool::NextLane() {
     return foreground(lane) && lane->running_ < WidthOf(*lane);
   });
   if (found != lanes_.end()) return found;
+  const auto hangs = [long_ago = Clock::now() - kHung](const Team& team) {
+    return team.running_ != 0 && team.moved_ < long_ago;
+  };
   // Background lanes go in order, since what was prefetched first is needed first.
-  found = std::ranges::find_if_not(lanes_, foreground);
+  found = std::ranges::find_if(
+      lanes_, [&](const auto& lane) { return !foreground(lane) && !hangs(*lane->team_); });
   if (found == lanes_.end()) return found;
-  const size_t width = running_ > running_prefetches_ ? 1 : WidthOf(**found);
-  return running_prefetches_ < width ? found : lanes_.end();
+  size_t requests = 0;
+  size_t prefetches = 0;
+  for (const Team* team : busy_teams_) {
+    if (!hangs(*team)) (team->is_prefetch_ ? prefetches : requests) += team->running_;
+  }
+  return prefetches < (requests != 0 ? 1 : WidthOf(**found)) ? found : lanes_.end();
 }
 
 void ReadPool::Work() {
@@ -104,39 +114,47 @@ void ReadPool::Work() {
   MutexLock lock(mutex_);
   bool idle_too_long = false;
   while (true) {
-    const auto next = NextLane();
-    if (next == lanes_.end()) {
-      if (idle_too_long || (stopping_ && lanes_.empty())) break;
-      idle_too_long = has_work_.wait_for(mutex_, kLongestIdle) == std::cv_status::timeout;
+    if (const auto next = NextLane(); next != lanes_.end()) {
+      RunNextTask(next);
+      idle_too_long = false;
       continue;
     }
-    idle_too_long = false;
-    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): its place in `lanes_` may go.
-    const std::shared_ptr<Lane> lane = *next;
-    if (lane->priority_ == Priority::kForeground) std::rotate(next, next + 1, lanes_.end());
-    Lane::Job& job = lane->jobs_.front();
-    std::shared_ptr<const Task> task = job.task;
-    const size_t index = job.next++;
-    if (job.next == job.count) lane->jobs_.pop_front();
-    if (lane->jobs_.empty()) std::erase(lanes_, lane);
-    const size_t prefetch = lane->is_prefetch_ ? 1 : 0;
-    ++lane->running_;
-    ++running_;
-    running_prefetches_ += prefetch;
-    if (NextLane() != lanes_.end()) Staff();
-
-    mutex_.unlock();
-    const bool waited = MostlyWaits([&] { (*task)(index); });
-    task.reset();
-    mutex_.lock();
-
-    (lane->is_prefetch_ ? prefetches_wait_ : lane->waits_) = waited;
-    --lane->running_;
-    --running_;
-    running_prefetches_ -= prefetch;
+    // While work waits, one thread stays to see whether what it waits for hangs.
+    const bool on_watch = !lanes_.empty() && threads_ == running_ + 1;
+    if ((idle_too_long && !on_watch) || (stopping_ && lanes_.empty())) break;
+    idle_too_long = has_work_.wait_for(mutex_, kLongestIdle) == std::cv_status::timeout;
   }
   if (--threads_ == 0) Scratch::Trim();
   if (stopping_) has_work_.notify_all();
+}
+
+void ReadPool::RunNextTask(Lanes::iterator next) {
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): its place in `lanes_` may go.
+  const std::shared_ptr<Lane> lane = *next;
+  Team& team = *lane->team_;
+  if (lane->priority_ == Priority::kForeground) std::rotate(next, next + 1, lanes_.end());
+  Lane::Job& job = lane->jobs_.front();
+  std::shared_ptr<const Task> task = job.task;
+  const size_t index = job.next++;
+  if (job.next == job.count) lane->jobs_.pop_front();
+  if (lane->jobs_.empty()) std::erase(lanes_, lane);
+  ++lane->running_;
+  ++running_;
+  if (team.running_++ == 0) busy_teams_.push_back(&team);
+  team.is_prefetch_ = lane->is_prefetch_;
+  team.moved_ = Clock::now();
+  if (running_ == threads_ ? !lanes_.empty() : NextLane() != lanes_.end()) Staff();
+
+  mutex_.unlock();
+  const bool waited = MostlyWaits([&] { (*task)(index); });
+  task.reset();
+  mutex_.lock();
+
+  team.waits_ = waited;
+  team.moved_ = Clock::now();
+  if (--team.running_ == 0) std::erase(busy_teams_, &team);
+  --lane->running_;
+  --running_;
 }
 
 }  // namespace weightd

@@ -1,6 +1,6 @@
 // The threads that read. Each request has a lane, and lanes take turns task by task, so a small
 // load never waits for a large one. Prefetches together get one lane's threads, or one thread while
-// a request has work. Thread-safe.
+// a request has work. Reads that hang count towards neither. Thread-safe.
 #pragma once
 
 #include <chrono>
@@ -8,6 +8,7 @@
 #include <deque>
 #include <functional>
 #include <memory>
+#include <vector>
 
 #include "common/base/mutex.h"
 
@@ -20,11 +21,22 @@ class ReadPool {
   using Task = std::function<void(size_t index)>;
   using JobId = uint64_t;
 
-  // Belongs to the pool's mutex.
+  // Lanes that read the same storage, so that what one learns of it holds for all. Like a lane, it
+  // belongs to the pool's mutex.
+  class Team {
+    friend class ReadPool;
+    bool is_prefetch_ = false;  // Also once a lane is promoted.
+    bool waits_ = false;        // Its latest task mostly did.
+    size_t running_ = 0;
+    std::chrono::steady_clock::time_point moved_;  // When a task last began or ended.
+  };
+
   class Lane {
    public:
-    explicit Lane(Priority priority)
-        : priority_(priority), is_prefetch_(priority == Priority::kBackground) {}
+    explicit Lane(Priority priority, std::shared_ptr<Team> team = std::make_shared<Team>())
+        : priority_(priority),
+          is_prefetch_(priority == Priority::kBackground),
+          team_(std::move(team)) {}
 
    private:
     friend class ReadPool;
@@ -36,10 +48,10 @@ class ReadPool {
     };
 
     Priority priority_;
-    const bool is_prefetch_;  // Also once it is promoted.
-    std::deque<Job> jobs_;    // By id.
+    const bool is_prefetch_;
+    const std::shared_ptr<Team> team_;
+    std::deque<Job> jobs_;  // By id.
     size_t running_ = 0;
-    bool waits_ = false;  // Its latest task mostly did.
   };
 
   // The most threads that one lane runs on, so a read that hangs leaves the rest working.
@@ -50,6 +62,7 @@ class ReadPool {
   };
   static constexpr std::chrono::milliseconds kLongWait{5};
   static constexpr std::chrono::milliseconds kMakingWay{20};
+  static constexpr std::chrono::milliseconds kHung{500};
 
   ReadPool(Width width, size_t total_threads);
   // Finishes all that was submitted.
@@ -72,6 +85,7 @@ class ReadPool {
 
   size_t WidthOf(const Lane& lane) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Work();
+  void RunNextTask(Lanes::iterator next) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Lanes::iterator NextLane() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Staff() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
@@ -83,8 +97,7 @@ class ReadPool {
   std::chrono::steady_clock::time_point making_way_until_ ABSL_GUARDED_BY(mutex_);
   JobId last_job_ ABSL_GUARDED_BY(mutex_) = 0;
   size_t running_ ABSL_GUARDED_BY(mutex_) = 0;
-  size_t running_prefetches_ ABSL_GUARDED_BY(mutex_) = 0;
-  bool prefetches_wait_ ABSL_GUARDED_BY(mutex_) = false;  // Each has a lane too short to learn it.
+  std::vector<const Team*> busy_teams_ ABSL_GUARDED_BY(mutex_);
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   size_t threads_ ABSL_GUARDED_BY(mutex_) = 0;  // Each leaves when it has been idle for a while.
 };

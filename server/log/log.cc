@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <chrono>
 #include <nlohmann/json.hpp>
 
 #include "common/base/mutex.h"
@@ -33,6 +34,20 @@ void Log(spdlog::level::level_enum level, std::string_view event, std::string_vi
   } else {
     Logger().log(level, "{}: {}", event, message);
   }
+}
+
+// A client can cause warnings as fast as it can send.
+constexpr size_t kMostWarningsInASecond = 100;
+
+size_t CountWarning() {
+  static std::chrono::steady_clock::time_point second_ends;
+  static size_t count = 0;
+  MutexLock lock(mutex);
+  if (const auto now = std::chrono::steady_clock::now(); now >= second_ends) {
+    second_ends = now + std::chrono::seconds(1);
+    count = 0;
+  }
+  return ++count;
 }
 
 void SetPattern() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
@@ -83,7 +98,11 @@ void LogInfo(std::string_view event, std::string_view message) {
 }
 
 void LogWarning(std::string_view event, std::string_view message) {
-  Log(spdlog::level::warn, event, message);
+  const size_t position = CountWarning();
+  if (position <= kMostWarningsInASecond) Log(spdlog::level::warn, event, message);
+  if (position == kMostWarningsInASecond) {
+    Log(spdlog::level::warn, "log", "leaving out further warnings for up to a second");
+  }
 }
 
 }  // namespace weightd

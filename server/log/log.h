@@ -14,6 +14,7 @@ void LogToFile(const std::string& path);
 
 // `event` is one fixed word, such as "load". Users' text in `message` has been through Quote.
 void LogInfo(std::string_view event, std::string_view message);
+// Of a flood, only the first in each second are written.
 void LogWarning(std::string_view event, std::string_view message);
 
 }  // namespace weightd

@@ -1,3 +1,4 @@
+#include <malloc.h>
 #include <sys/resource.h>
 
 #include <csignal>
@@ -26,6 +27,13 @@ void RaiseDescriptorLimit() {
   if (::getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
   limit.rlim_cur = limit.rlim_max;
   ::setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+// Left to adapt, glibc keeps up to 64 MiB at the top of each thread's heap, where malloc_trim does
+// not reach.
+void KeepHeapsSmall() {
+  ::mallopt(M_TRIM_THRESHOLD, kMiB);
+  ::mallopt(M_MMAP_THRESHOLD, 32 * kMiB);
 }
 
 // There is nothing to save, and a read on a dead mount could never be joined.
@@ -108,6 +116,7 @@ Status Run(int argc, char** argv) {
   // Of two threads that probe one descriptor for writers, the first to end undoes F_SETSIG.
   std::signal(SIGIO, SIG_IGN);
   RaiseDescriptorLimit();
+  KeepHeapsSmall();
   ConfigureLog(settings->json_log);
   UniqueFd parent;
   if (settings->detach) {

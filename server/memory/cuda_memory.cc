@@ -7,9 +7,12 @@
 #include "common/cuda/exported_memory.h"
 #include "common/cuda/imported_memory.h"
 #include "common/cuda/upload_ring.h"
+#include "common/os/scratch.h"
 
 namespace weightd {
 namespace {
+
+static_assert(SegmentBuilder::kChunkBytes <= Scratch::kBytes, "uploads may pass through one");
 
 // One for each reader to fill and one in flight behind it, with enough at least to keep a disk
 // busy.

@@ -28,6 +28,7 @@ Status SendAll(int successor, const v1::Handover& handover, std::span<const int>
 
 Status HandOver(Daemon& daemon, int successor, std::span<Connection* const> connections,
                 const std::array<int, kOwnDescriptors>& own) {
+  std::unique_lock pins = daemon.catalog.FreezePins();
   v1::Handover handover;
   std::vector<int> descriptors(own.begin(), own.end());
   std::vector<Lease> held;  // Keeps the descriptors open.
@@ -72,7 +73,9 @@ Status HandOver(Daemon& daemon, int successor, std::span<Connection* const> conn
   daemon.catalog.HandOver(handover);
   daemon.built.HandOver(handover);
   WEIGHTD_RETURN_IF_ERROR(SendAll(successor, handover, descriptors));
-  return takeover::Receive(successor).status();
+  WEIGHTD_RETURN_IF_ERROR(takeover::Receive(successor).status());
+  pins.release();  // Until this daemon exits.
+  return OkStatus();
 }
 
 }  // namespace weightd

@@ -52,10 +52,7 @@ StatusOr<Lease> Inherit(Places& places, const v1::HandedBlock& block, UniqueFd d
     ids.push_back(SegmentId::Describe(description));
     ids.back().domain = block.domain();
   }
-  // A block whose load was abandoned too late has no id.
-  SegmentId first = ids.empty() ? SegmentId::Describe("") : ids.front();
-  first.domain = block.domain();
-  return cache->Adopt({.id = first, .nbytes = block.nbytes(), .label = block.label()}, ids,
+  return cache->Adopt({.id = ids.at(0), .nbytes = block.nbytes(), .label = block.label()}, ids,
                       std::move(descriptor), block.footprint());
 }
 

@@ -1,9 +1,11 @@
 """Each fault in the daemon fails only the requests that it touches."""
 
 import contextlib
+import os
 import resource
 import shutil
 import socket
+from pathlib import Path
 
 import pytest
 
@@ -151,3 +153,45 @@ def test_the_daemon_outlives_a_lack_of_descriptors(site):
         assert_same(resident.load_all(), site.states["resident"])
         resource.prlimit(site.daemon.pid, resource.RLIMIT_NOFILE, limits)
     site.check("healthy")
+
+
+def test_a_host_allocation_that_fails_evicts_what_is_idle(site):
+    with site.fault("no-pages"), pytest.raises(weightd.OutOfMemoryError):
+        load(site.folder / "healthy")
+    assert weightd.stats()["host_evictions"] > 0
+
+
+def test_a_prefetch_that_hangs_does_not_stop_another(site):
+    with site.fault("hang"), weightd.open(site.folder / "faulty") as faulty:
+        faulty.prefetch(faulty.names())
+        wait_until(lambda: weightd.stats()["host_loading_bytes"] > 0)
+        with weightd.open(site.folder / "healthy") as healthy:
+            healthy.prefetch(healthy.names())
+            wait_until(lambda: any(row["model"].endswith("healthy") for row in site.daemon.ps()))
+
+
+def test_a_preload_that_hangs_does_not_stop_another(start_daemon, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("site")
+    (folder / "hang").touch()
+    flags = []
+    for seed, name in enumerate(["faulty", "healthy"]):
+        save_random(folder / name, seed=seed)
+        flags += ["--model", f"{name}={folder / name}", "--preload", name]
+    daemon = start_daemon(*flags, env={"LD_PRELOAD": SHIM, "FAULTS": str(folder)})
+    wait_until(lambda: [row["model"] for row in daemon.ps()] == ["healthy"])
+
+
+def test_an_open_that_waits_for_a_hung_header_ends_with_its_worker(site, start_worker):
+    code = "say(); weightd.open(sys.argv[1], framework='dlpack')"
+
+    def opens_in_progress():
+        descriptors = Path(f"/proc/{site.daemon.pid}/fd").iterdir()
+        return sum(os.path.realpath(fd).endswith("faulty") for fd in descriptors)
+
+    with site.fault("hang-in-header"):
+        workers = []
+        for count in (1, 2):
+            workers.append(start_worker(code, site.folder / "faulty"))
+            wait_until(lambda count=count: opens_in_progress() == count)
+        workers[1].kill()
+        wait_until(lambda: opens_in_progress() == 1)

@@ -1,10 +1,13 @@
 """The daemon's budget on a GPU, checked against what the driver reports."""
 
+import os
+
+import pytest
 from gpu.support.models import random_model
 from gpu.support.workers import ask
 
 from support.checkpoints import MIB
-from support.daemon import wait_until
+from support.daemon import ROOT, wait_until
 
 
 def test_the_budget_evicts_what_nobody_holds(start_daemon, gpu_worker, tmp_path):
@@ -113,3 +116,21 @@ def test_a_writable_load_needs_no_room_for_a_second_copy(daemon, gpu_worker, tmp
     daemon.ctl("load", small.path, "--device", "cuda")
     code = "leave_only(144 * MIB); say(digests(load(sys.argv[1], writable=True)))"
     assert gpu_worker(code, model.path).hear() == model.digests
+
+
+def test_loads_that_hang_do_not_take_the_upload_ring(start_daemon, gpu_worker, tmp_path):
+    shim = {"LD_PRELOAD": f"{ROOT}/build/bin/libdaemon_faults.so", "FAULTS": str(tmp_path)}
+    if not os.path.exists(shim["LD_PRELOAD"]):
+        pytest.skip("needs a build of the tests")
+    daemon = start_daemon(env=shim)
+    hanging = [random_model(tmp_path / f"faulty-{seed}", 8, seed) for seed in range(9)]
+    healthy = random_model(tmp_path / "healthy", seed=9)
+    (tmp_path / "hang").touch()
+    code = """
+        import threading
+        for path in sys.argv[1:]:
+            threading.Thread(target=load, args=[path]).start()
+    """
+    gpu_worker(code, *(model.path for model in hanging))
+    wait_until(lambda: daemon.stats()["gpu_loading_bytes"] == 9 * 8 * MIB)
+    assert gpu_worker("say(digests(load(sys.argv[1])))", healthy.path).hear() == healthy.digests

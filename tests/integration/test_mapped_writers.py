@@ -12,7 +12,7 @@ import pytest
 import weightd
 from support.checkpoints import MIB, assert_same, save_random
 from support.containers import ALICE, can_make_containers
-from support.daemon import Daemon
+from support.daemon import Daemon, wait_until
 
 needs_root = pytest.mark.skipif(not can_make_containers(), reason="needs root and unshare")
 LAST = "layer.003"
@@ -59,6 +59,19 @@ def test_each_write_of_a_writer_that_stays_is_seen(daemon, path):
     for _ in range(3):
         add_one(view, expected)
         assert_same(load(path), expected)
+
+
+def test_opens_beside_a_writer_do_not_pile_up_or_hide_a_pin(daemon, path):
+    expected = save_random(path)
+    view = last_values(path)
+    daemon.ctl("pin", path)
+    for _ in range(6):
+        assert_same(load(path), expected)
+    wait_until(lambda: sorted(row["pinned"] for row in daemon.ps()) == [False, True])
+    del view
+    daemon.ctl("unpin", path)
+    daemon.ctl("evict", path)
+    assert weightd.stats()["host_resident_bytes"] == 0
 
 
 def test_a_memfd_is_compared_each_time(daemon, path):
@@ -110,6 +123,17 @@ def test_a_build_follows_an_unstamped_write_to_its_source(daemon, path):
     add_one(last_values(path), expected)
     built = weightd.cached("k", lambda: load(path), sources=[path], framework="numpy")
     assert_same(built, expected)
+
+
+def test_an_unstamped_write_during_a_build_is_an_error(daemon, path):
+    expected = save_random(path)
+
+    def build():
+        add_one(last_values(path), expected)
+        return expected
+
+    with pytest.raises(weightd.CheckpointChangedError):
+        weightd.cached("k", build, sources=[path], framework="numpy")
 
 
 def test_a_successor_carries_on_watching(daemon, path):

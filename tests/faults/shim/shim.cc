@@ -34,6 +34,8 @@ extern "C" {
 
 ssize_t preadv(int fd, const iovec* parts, int count, off_t offset) {
   while (IsOn("hang-at-header") && IsFaulty(fd)) ::usleep(10'000);
+  // The daemon's proof that it may read is one byte.
+  while (IsOn("hang-in-header") && parts->iov_len > 1 && IsFaulty(fd)) ::usleep(10'000);
   if (offset + parts->iov_len > 4096 && IsFaulty(fd)) {
     while (IsOn("hang")) ::usleep(10'000);
     if (IsOn("read-error")) return Fail(EIO);

@@ -102,5 +102,45 @@ TEST(ReadPool, ALaneThatHangsLeavesThreadsForTheOthers) {
   EXPECT_EQ(finished, 100);
 }
 
+TEST(ReadPool, APrefetchThatHangsDoesNotStopAnother) {
+  std::latch other_ran(1);
+  std::atomic<int> started = 0;
+  ReadPool pool({2}, 16);
+  const auto dead_mount = std::make_shared<ReadPool::Team>();
+  for (int segment = 0; segment < 8; ++segment) {
+    pool.Submit(std::make_shared<ReadPool::Lane>(Priority::kBackground, dead_mount), 4,
+                [&](size_t) {
+                  ++started;
+                  other_ran.wait();
+                });
+  }
+  pool.Submit(NewLane(Priority::kBackground), 1, [&](size_t) {
+    EXPECT_EQ(started, 2);
+    other_ran.count_down();
+  });
+  other_ran.wait();
+}
+
+TEST(ReadPool, ManyLanesThatHangLeaveThreadsForTheOthers) {
+  std::latch other_ran(1);
+  std::atomic<int> finished = 0;
+  {
+    ReadPool pool({8}, 32);
+    for (int request = 0; request < 8; ++request) {
+      std::atomic<bool> began = false;
+      pool.Submit(NewLane(), 8, [&](size_t index) {
+        if (index == 0) began = true;
+        other_ran.wait();
+        ++finished;
+      });
+      do {
+        std::this_thread::sleep_for(std::chrono::milliseconds(10));
+      } while (!began);
+    }
+    pool.Submit(NewLane(), 1, [&](size_t) { other_ran.count_down(); });
+  }
+  EXPECT_EQ(finished, 64);
+}
+
 }  // namespace
 }  // namespace weightd
