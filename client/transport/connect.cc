@@ -1,20 +1,21 @@
 #include "client/transport/connect.h"
 
-#include <sys/socket.h>
-
 #include <algorithm>
+#include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "client/transport/launcher.h"
 #include "common/base/text.h"
 #include "common/config/settings.h"
 #include "common/config/user_socket.h"
-#include "common/ipc/packet.h"
 
 namespace weightd {
 namespace {
 
 using std::chrono::milliseconds;
 using std::chrono::steady_clock;
+
+thread_local bool needs_running_daemon = false;
 
 struct Current {
   std::shared_ptr<Session> session;
@@ -35,14 +36,13 @@ StatusOr<std::string> PathFor(const Settings& settings) {
 
 // Null where no daemon is there, or it is on its way out.
 StatusOr<std::shared_ptr<Session>> TryConnect(const std::string& path, Deadline deadline) {
-  StatusOr<UniqueFd> socket = ConnectIfListening(DescriptorSocketPath(path), SOCK_SEQPACKET);
-  if (PermissionError.Matches(socket.status())) {
+  const StatusOr<std::shared_ptr<Session>> opened = Session::Open(path);
+  if (PermissionError.Matches(opened.status())) {
     return PermissionError("{}; run as the daemon's user, or join the group of its --group",
-                           MessageOf(socket.status()));
+                           MessageOf(opened.status()));
   }
-  WEIGHTD_RETURN_IF_ERROR(socket.status());
-  if (!socket->valid()) return nullptr;
-  auto session = std::make_shared<Session>(path, *std::move(socket));
+  WEIGHTD_ASSIGN_OR_RETURN(auto session, opened);
+  if (session == nullptr) return nullptr;
   const Status greeted = session->Greet(deadline);
   if (IsSessionLost(greeted)) return nullptr;
   WEIGHTD_RETURN_IF_ERROR(greeted);
@@ -53,14 +53,15 @@ StatusOr<std::shared_ptr<Session>> Connect(const Settings& settings, const std::
                                            IfNoDaemon if_no_daemon) {
   constexpr std::chrono::seconds kShortestGreeting{1};
   const bool per_user = settings.socket.empty();
-  const auto deadline = steady_clock::now() + settings.connect_timeout;
+  const auto deadline =
+      steady_clock::now() + (needs_running_daemon ? milliseconds(0) : settings.connect_timeout);
   bool started = false;
   for (milliseconds pause{1};; pause = std::min(2 * pause, milliseconds(50))) {
     WEIGHTD_ASSIGN_OR_RETURN(
         auto session,
         TryConnect(path, std::max(deadline, steady_clock::now() + kShortestGreeting)));
     if (session != nullptr) return session;
-    if (per_user && if_no_daemon == IfNoDaemon::kFail) {
+    if (needs_running_daemon || (per_user && if_no_daemon == IfNoDaemon::kFail)) {
       return DaemonUnavailableError("no daemon is running on {}; loading a model starts one",
                                     Quote(path));
     }
@@ -90,12 +91,16 @@ StatusOr<std::shared_ptr<Session>> FindSession(IfNoDaemon if_no_daemon) {
   WEIGHTD_ASSIGN_OR_RETURN(const std::string path, PathFor(settings));
   // Whichever session loses is destroyed after the mutex is released.
   WEIGHTD_ASSIGN_OR_RETURN(auto session, Connect(settings, path, if_no_daemon));
-  MutexLock lock(session_mutex);
-  if (!usable()) {
-    CurrentSession().session.swap(session);
+  std::shared_ptr<Session> replaced;
+  {
+    MutexLock lock(session_mutex);
+    if (usable()) return CurrentSession().session;
+    replaced = std::exchange(CurrentSession().session, session);
     CurrentSession().setting = settings.socket;
   }
-  return CurrentSession().session;
+  // Its tensors may keep it alive for long.
+  if (replaced != nullptr && !replaced->IsUsable()) replaced->Retire();
+  return session;
 }
 
 }  // namespace
@@ -110,6 +115,13 @@ Status WithSession(absl::FunctionRef<Status(const std::shared_ptr<Session>&)> wo
     session->Retire();
     if (tries == kTries) return DaemonUnavailableError("{}; see its log", MessageOf(status));
   }
+}
+
+Status WithRunningDaemon(absl::FunctionRef<Status()> work) {
+  const absl::Cleanup restore = [before = std::exchange(needs_running_daemon, true)] {
+    needs_running_daemon = before;
+  };
+  return work();
 }
 
 StatusOr<std::string> DaemonSocketPath() {

@@ -19,6 +19,9 @@ inline bool IsSessionLost(const Status& status) {
 Status WithSession(absl::FunctionRef<Status(const std::shared_ptr<Session>&)> work,
                    IfNoDaemon if_no_daemon = IfNoDaemon::kStartOrWait);
 
+// Runs `work`, within which WithSession neither starts a daemon nor waits for one.
+Status WithRunningDaemon(absl::FunctionRef<Status()> work);
+
 // The socket that this process would use now.
 StatusOr<std::string> DaemonSocketPath();
 

@@ -16,6 +16,9 @@ namespace {
 // for milliseconds. And the daemon receives them before it can make room for them.
 constexpr size_t kBatch = 32;
 
+// Each takes a descriptor here and at the daemon, long after the threads that needed it.
+constexpr size_t kMostIdleChannels = 4;
+
 // Never destroyed, since tensors may outlive static destructors.
 std::vector<Session*>& LiveSessions() ABSL_EXCLUSIVE_LOCKS_REQUIRED(session_mutex) {
   static auto& sessions = *new std::vector<Session*>();
@@ -31,18 +34,35 @@ bool posting_later ABSL_GUARDED_BY(session_mutex) = false;
 const int Session::kForkHandlers =
     ::pthread_atfork(BeforeFork, [] { AfterFork(false); }, [] { AfterFork(true); });
 
-Session::Session(std::string path, UniqueFd socket)
-    : path_(std::move(path)), user_(::geteuid()), socket_(std::move(socket)) {
-  // The daemon sets this connection up while we greet it on the other.
-  StatusOr<std::unique_ptr<GrpcChannel>> channel = Connect();
+StatusOr<std::shared_ptr<Session>> Session::Open(const std::string& path) {
+  // A child that inherited an unlisted socket would keep our leases after we are gone.
   MutexLock lock(session_mutex);
-  if (channel.ok() && *channel != nullptr) idle_channels_.push_back(*std::move(channel));
-  LiveSessions().push_back(this);
+  WEIGHTD_ASSIGN_OR_RETURN(UniqueFd socket,
+                           ConnectIfListening(DescriptorSocketPath(path), SOCK_SEQPACKET));
+  if (!socket.valid()) return nullptr;
+  std::shared_ptr<Session> session(new Session(path, std::move(socket)));
+  LiveSessions().push_back(session.get());
+  // The daemon sets this connection up while we greet it on the other.
+  if (auto channel = session->Connect(); channel.ok() && *channel != nullptr) {
+    session->idle_channels_.push_back(*std::move(channel));
+  }
+  return session;
 }
+
+Session::Session(std::string path, UniqueFd socket)
+    : path_(std::move(path)), user_(::geteuid()), socket_(std::move(socket)) {}
 
 Session::~Session() {
   MutexLock lock(session_mutex);
   std::erase(LiveSessions(), this);
+  socket_.Close();
+  idle_channels_.clear();
+}
+
+void Session::Retire() {
+  MutexLock lock(session_mutex);
+  retired_ = true;
+  idle_channels_.clear();
 }
 
 Status Session::Greet(Deadline deadline) {
@@ -76,7 +96,9 @@ Status Session::Stream(std::string_view method, const google::protobuf::MessageL
         return VersionError("the daemon's answer to {} cannot be read", method);
       });
   MutexLock lock(session_mutex);
-  if (channel->reusable()) idle_channels_.push_back(std::move(channel));
+  if (channel->reusable() && !retired_ && idle_channels_.size() < kMostIdleChannels) {
+    idle_channels_.push_back(std::move(channel));
+  }
   return status;
 }
 

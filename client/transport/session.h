@@ -14,15 +14,15 @@ namespace weightd {
 
 class Session {
  public:
-  // `socket` is connected to the descriptor socket of the daemon at `path`.
-  Session(std::string path, UniqueFd socket);
+  // Null where nothing listens at `path`.
+  static StatusOr<std::shared_ptr<Session>> Open(const std::string& path);
   ~Session();
 
   Status Greet(Deadline deadline = {});
 
   // Whether new work should come here.
   bool IsUsable() const;
-  void Retire() { retired_ = true; }
+  void Retire();
 
   // Sees the effect of every earlier release.
   Status Call(std::string_view method, const google::protobuf::MessageLite& request,
@@ -33,6 +33,8 @@ class Session {
 
  private:
   friend class Handle;
+
+  Session(std::string path, UniqueFd socket);
 
   StatusOr<std::string> Token();
   // Null where nothing listens.

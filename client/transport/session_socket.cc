@@ -22,42 +22,55 @@ StatusOr<SessionSocket::Reply> SessionSocket::Exchange(v1::SessionRequest reques
                                                        std::span<const int> descriptors,
                                                        Deadline deadline) {
   if (!socket_.valid()) return Lost();
-  auto& [mutex, sequence, expected] = *exchanges_;
-  std::unique_lock exchanging(mutex, std::defer_lock);
-  while (!exchanging.try_lock_until(std::chrono::system_clock::now() + kTick)) {
+  Exchanges& exchanges = *exchanges_;
+  const uint64_t posted = posted_;
+  {
+    MutexLock lock(session_mutex);
+    request.set_sequence(++exchanges.sequence);
+    exchanges.expected.try_emplace(request.sequence());
+  }
+  const absl::Cleanup forget = [&] {
+    MutexLock lock(session_mutex);
+    exchanges.expected.erase(request.sequence());
+  };
+  WEIGHTD_RETURN_IF_ERROR(Send(request.SerializeAsString(), descriptors, deadline));
+  std::optional<Reply> reply;
+  while (true) {
+    WEIGHTD_ASSIGN_OR_RETURN(reply, Receive(exchanges, request.sequence()));
+    if (reply) break;
+    if (deadline && std::chrono::steady_clock::now() > *deadline) return Silent();
     WEIGHTD_RETURN_IF_ERROR(CheckInterrupt());
   }
-  const uint64_t posted = posted_;
-  request.set_sequence(++sequence);
-  const std::optional<Packet>& answer = expected[request.sequence()];
-  const absl::Cleanup forget = [&, &expected = expected] { expected.erase(request.sequence()); };
-  WEIGHTD_RETURN_IF_ERROR(Send(request.SerializeAsString(), descriptors, deadline));
-  Reply reply;
-  while (!answer) {
-    // Only briefly, since a nested exchange may take this one's reply off the socket.
-    WEIGHTD_RETURN_IF_ERROR(
-        WaitFor(socket_.get(), POLLIN, std::chrono::steady_clock::now() + kTick).status());
+  confirmed_ = posted;
+  WEIGHTD_RETURN_IF_ERROR(Status(static_cast<absl::StatusCode>(reply->message.error_code()),
+                                 reply->message.error_message()));
+  if (reply->descriptors_lost) {
+    return SystemError("this process has no free file descriptors; raise its limit (ulimit -n)");
+  }
+  return *std::move(reply);
+}
+
+StatusOr<std::optional<SessionSocket::Reply>> SessionSocket::Receive(Exchanges& exchanges,
+                                                                     uint64_t sequence) {
+  const std::unique_lock reading(exchanges.reading, std::chrono::system_clock::now() + kTick);
+  while (true) {
+    if (MutexLock lock(session_mutex); exchanges.expected[sequence]) {
+      return std::move(exchanges.expected[sequence]);
+    }
+    if (!reading || Poll(socket_.get(), POLLIN, kTick) <= 0) return std::nullopt;
     Packet packet;
     const Transfer received = ReceivePacket(socket_.get(), packet);
     if (received == Transfer::kClosed) return Lost();
-    if (received == Transfer::kWouldBlock) {
-      if (deadline && std::chrono::steady_clock::now() > *deadline) return Silent();
-    } else if (!reply.message.ParseFromString(packet.bytes)) {
+    if (received == Transfer::kWouldBlock) return std::nullopt;
+    Reply reply{.descriptors = std::move(packet.descriptors),
+                .descriptors_lost = packet.descriptors_lost};
+    if (!reply.message.ParseFromString(packet.bytes)) {
       return VersionError("the program behind the socket is not a weightd daemon");
-    } else if (expected.contains(reply.message.sequence())) {  // Else its call was interrupted.
-      expected[reply.message.sequence()] = std::move(packet);
     }
+    MutexLock lock(session_mutex);
+    const auto waiting = exchanges.expected.find(reply.message.sequence());
+    if (waiting != exchanges.expected.end()) waiting->second = std::move(reply);  // Or it gave up.
   }
-  Packet& packet = *expected[request.sequence()];
-  reply.message.ParseFromString(packet.bytes);
-  confirmed_ = posted;
-  WEIGHTD_RETURN_IF_ERROR(Status(static_cast<absl::StatusCode>(reply.message.error_code()),
-                                 reply.message.error_message()));
-  if (packet.descriptors_lost) {
-    return SystemError("this process has no free file descriptors; raise its limit (ulimit -n)");
-  }
-  reply.descriptors = std::move(packet.descriptors);
-  return reply;
 }
 
 bool SessionSocket::Post(const v1::SessionRequest& request) {

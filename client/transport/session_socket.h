@@ -23,6 +23,7 @@ class SessionSocket {
   struct Reply {
     v1::SessionReply message;
     std::vector<UniqueFd> descriptors;
+    bool descriptors_lost = false;
   };
 
   explicit SessionSocket(UniqueFd socket) : socket_(std::move(socket)) {}
@@ -40,6 +41,8 @@ class SessionSocket {
   // Whether something posted may not have taken effect yet.
   bool has_unconfirmed() const { return posted_ != confirmed_; }
   bool IsOpen() const;
+  // Once no other thread can use it.
+  void Close() ABSL_EXCLUSIVE_LOCKS_REQUIRED(session_mutex) { socket_ = UniqueFd(); }
 
   // Around a fork. Without BeforeFork, the child gets no session.
   void BeforeFork(uint64_t next_handle) ABSL_EXCLUSIVE_LOCKS_REQUIRED(session_mutex);
@@ -47,10 +50,11 @@ class SessionSocket {
 
  private:
   struct Exchanges {
-    // Held for a whole exchange, within which a signal handler may begin another.
-    std::recursive_timed_mutex mutex;
-    uint64_t sequence = 0;
-    std::map<uint64_t, std::optional<Packet>> expected;  // By sequence number.
+    // Held by the one thread that reads replies for all. Never while a signal handler runs, since
+    // that may wait for another exchange.
+    std::timed_mutex reading;
+    uint64_t sequence ABSL_GUARDED_BY(session_mutex) = 0;
+    std::map<uint64_t, std::optional<Reply>> expected ABSL_GUARDED_BY(session_mutex);
   };
   struct Unsent {
     std::string bytes;
@@ -58,6 +62,8 @@ class SessionSocket {
   };
 
   Status Send(const std::string& bytes, std::span<const int> descriptors, Deadline deadline);
+  // Reads replies until the one to `sequence`, or until there is a pause.
+  StatusOr<std::optional<Reply>> Receive(Exchanges& exchanges, uint64_t sequence);
 
   UniqueFd socket_;  // Changes only in a child, while it has one thread.
   // A child leaks its parent's, which another thread may have been using.
