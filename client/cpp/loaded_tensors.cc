@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "absl/container/flat_hash_set.h"
+#include "client/transport/connect.h"
 
 namespace weightd {
 
@@ -23,25 +24,31 @@ LoadedTensors::LoadedTensors(std::unique_ptr<RemoteCheckpoint> remote, Location 
       awaited_(header().tensors.size()),
       segments_(header().segments.size()) {}
 
-StatusOr<std::vector<Memory>> LoadedTensors::Materialize(std::span<const uint32_t> tensors,
-                                                         const ProgressFunction& progress) {
-  std::vector<Memory> result(tensors.size());
+StatusOr<std::vector<LoadedTensors::Hold>> LoadedTensors::Materialize(
+    std::span<const uint32_t> tensors, const ProgressFunction& progress) {
+  std::vector<Hold> result(tensors.size());
   std::vector<uint32_t> unmapped;
   // Fills in what is mapped, and lists the tensors that are not.
   const auto collect = [&]() WEIGHTD_LOCKED {
-    tensors_.resize(header().tensors.size());
+    given_.reserve(tensors.size());
     unmapped.clear();
     for (size_t i = 0; i < tensors.size(); ++i) {
       const Header::Tensor& tensor = header().tensors[tensors[i]];
       if (result[i] != nullptr || tensor.info.nbytes == 0) continue;
       ForgetAwaited(tensors[i]);
-      result[i] = tensors_[tensors[i]].lock();
+      Given& given = given_[{tensor.segment, tensor.offset}];
+      result[i] = given.hold.lock();
       if (result[i] != nullptr) continue;
-      if (const Memory segment = segments_[tensor.segment].lock()) {
-        tensors_[tensors[i]] = result[i] = Memory(segment, segment.get() + tensor.offset);
-      } else {
-        unmapped.push_back(tensors[i]);
+      Memory memory = given.memory.lock();
+      if (memory == nullptr) {
+        const Memory segment = segments_[tensor.segment].lock();
+        if (segment == nullptr) {
+          unmapped.push_back(tensors[i]);
+          continue;
+        }
+        given.memory = memory = Memory(segment, segment.get() + tensor.offset);
       }
+      given.hold = result[i] = std::make_shared<const Memory>(std::move(memory));
     }
   };
   {
@@ -148,7 +155,9 @@ Status LoadedTensors::Prefetch(std::span<const uint32_t> tensors, const Place& w
                                 WEIGHTD_LOCKED { return !segments_[segment].expired(); });
   }
   v1::Empty response;
-  return CallWithSegments("Prefetch", segments, where, response);
+  const Status status =
+      WithRunningDaemon([&] { return CallWithSegments("Prefetch", segments, where, response); });
+  return InterruptedError.Matches(status) ? status : OkStatus();
 }
 
 Status LoadedTensors::Evict(std::span<const uint32_t> tensors) {
@@ -156,15 +165,20 @@ Status LoadedTensors::Evict(std::span<const uint32_t> tensors) {
   const std::vector<uint32_t> segments = SegmentsOf(tensors);
   {
     MutexLock lock(container_mutex);
-    for (const uint32_t tensor : tensors) {
-      ForgetAwaited(tensor);
-      if (!tensors_.empty()) tensors_[tensor].reset();
+    for (const uint32_t index : tensors) {
+      ForgetAwaited(index);
+      const Header::Tensor& tensor = header().tensors[index];
+      if (tensor.info.nbytes == 0) continue;
+      const auto given = given_.find({tensor.segment, tensor.offset});
+      if (given != given_.end() && given->second.hold.expired()) given_.erase(given);
     }
     for (const uint32_t segment : segments) segments_[segment].reset();
   }
   v1::EvictResponse response;
   if (segments.empty()) return OkStatus();
-  return CallWithSegments("Evict", WithoutInPlace(segments), place(), response);
+  const Status status = WithRunningDaemon(
+      [&] { return CallWithSegments("Evict", WithoutInPlace(segments), place(), response); });
+  return IsSessionLost(status) ? OkStatus() : status;  // The cache went with the daemon.
 }
 
 Status LoadedTensors::Preload(bool pin, const ProgressFunction& progress) {

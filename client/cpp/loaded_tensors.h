@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "client/cpp/attach.h"
 #include "client/cpp/locate.h"
 #include "client/cpp/remote_checkpoint.h"
@@ -15,6 +16,9 @@ namespace weightd {
 
 class LoadedTensors {
  public:
+  // While one lives, every name of its tensor gives that memory, in every container.
+  using Hold = std::shared_ptr<const Memory>;
+
   LoadedTensors(std::unique_ptr<RemoteCheckpoint> remote, Location location, Place place,
                 bool writable);
 
@@ -22,24 +26,30 @@ class LoadedTensors {
   const Location& location() const { return location_; }
   const Place& place() const { return attach_.place; }
 
-  // Each tensor's memory, null for an empty one. What is mapped already costs no call.
-  StatusOr<std::vector<Memory>> Materialize(std::span<const uint32_t> tensors,
-                                            const ProgressFunction& progress = {});
+  // Null for an empty tensor. What is mapped already costs no call.
+  StatusOr<std::vector<Hold>> Materialize(std::span<const uint32_t> tensors,
+                                          const ProgressFunction& progress = {});
 
   // A tensor as stored, in a mapping that no caller can have written to. During a run of calls for
   // one segment, that stays mapped until its last tensor, or until anything else is mapped.
   StatusOr<Memory> Pristine(uint32_t tensor);
   void DropPristine();
 
+  // Only a hint, so it fails only when interrupted.
   Status Prefetch(std::span<const uint32_t> tensors, const Place& where);
 
-  // Frees what nobody holds. The next Materialize maps these tensors afresh.
+  // Frees what nobody holds. The next Materialize maps afresh those that have no Hold.
   Status Evict(std::span<const uint32_t> tensors);
 
   // Makes the whole checkpoint resident without mapping it.
   Status Preload(bool pin, const ProgressFunction& progress);
 
  private:
+  struct Given {
+    std::weak_ptr<std::byte> memory;
+    std::weak_ptr<const Memory> hold;
+  };
+
   const Header& header() const { return *remote_->header(); }
   // Of the tensors, each once, in the order first needed.
   std::vector<uint32_t> SegmentsOf(std::span<const uint32_t> tensors) const;
@@ -59,9 +69,9 @@ class LoadedTensors {
   std::vector<std::weak_ptr<std::byte>> segments_ ABSL_GUARDED_BY(container_mutex);
   std::optional<uint32_t> pristine_segment_ ABSL_GUARDED_BY(container_mutex);
   Memory pristine_ ABSL_GUARDED_BY(container_mutex);
-  // Apart from the segments, since a tensor keeps its memory when a neighbour is evicted. Empty
-  // until one is asked for.
-  std::vector<std::weak_ptr<std::byte>> tensors_ ABSL_GUARDED_BY(container_mutex);
+  // Apart from the segments, since a tensor keeps its memory when a neighbour is evicted. By
+  // segment and offset, which tied names share.
+  absl::flat_hash_map<std::pair<uint32_t, uint64_t>, Given> given_ ABSL_GUARDED_BY(container_mutex);
 };
 
 }  // namespace weightd

@@ -21,7 +21,7 @@ class NameTable {
   struct Row {
     std::string_view name;
     uint32_t index = 0;  // In the header's tensors, or its unserved entries.
-    std::shared_ptr<std::byte> held;
+    std::shared_ptr<const std::shared_ptr<std::byte>> held;  // A LoadedTensors::Hold.
   };
 
   NameTable() = default;

@@ -16,12 +16,11 @@ Status CannotServe(const Header& header, const NameTable::Row& row) {
                       Quote(row.name), header.unserved[row.index].reason);
 }
 
-// A container that holds the tensor already keeps giving that memory, even if a clone has evicted
-// it. `row` is null if the entry has just moved to a subset.
-Memory Hold(NameTable::Row* row, Memory memory) {
-  if (row == nullptr) return memory;
-  if (row->held == nullptr) row->held = std::move(memory);
-  return row->held;
+// `row` is null if the container has just been closed, or the entry has moved to a subset.
+Memory Keep(NameTable::Row* row, const LoadedTensors::Hold& hold) {
+  if (hold == nullptr) return nullptr;
+  if (row != nullptr) row->held = hold;
+  return *hold;
 }
 
 }  // namespace
@@ -138,9 +137,9 @@ StatusOr<std::vector<CheckpointFile>> TensorsContainer::files() const {
 StatusOr<Tensor> TensorsContainer::get(std::string_view name) {
   WEIGHTD_ASSIGN_OR_RETURN(const uint32_t index, IndexOf(name));
   WEIGHTD_ASSIGN_OR_RETURN(const auto loaded, Loaded());
-  WEIGHTD_ASSIGN_OR_RETURN(std::vector<Memory> memory, loaded->Materialize({&index, 1}));
+  WEIGHTD_ASSIGN_OR_RETURN(const auto holds, loaded->Materialize({&index, 1}));
   MutexLock lock(container_mutex);
-  return MakeTensor(index, Hold(table_->Find(name), std::move(memory.front())));
+  return MakeTensor(index, Keep(loaded_ == nullptr ? nullptr : table_->Find(name), holds.front()));
 }
 
 StatusOr<TensorsContainer::NamedTensors> TensorsContainer::load_all(
@@ -158,7 +157,7 @@ StatusOr<TensorsContainer::NamedTensors> TensorsContainer::load_all(
       indices.push_back(row.index);
     }
   }
-  WEIGHTD_ASSIGN_OR_RETURN(std::vector<Memory> memory, loaded->Materialize(indices, progress));
+  WEIGHTD_ASSIGN_OR_RETURN(const auto holds, loaded->Materialize(indices, progress));
   NamedTensors tensors;
   tensors.reserve(names.size());
   MutexLock lock(container_mutex);
@@ -166,7 +165,8 @@ StatusOr<TensorsContainer::NamedTensors> TensorsContainer::load_all(
   const bool same_rows = table_->rows().size() == names.size();
   for (size_t i = 0; i < names.size(); ++i) {
     NameTable::Row* const row = same_rows ? &table_->rows()[i] : table_->Find(names[i]);
-    tensors.emplace_back(names[i], MakeTensor(indices[i], Hold(row, std::move(memory[i]))));
+    tensors.emplace_back(
+        names[i], MakeTensor(indices[i], Keep(loaded_ == nullptr ? nullptr : row, holds[i])));
   }
   return tensors;
 }
@@ -197,7 +197,7 @@ Status TensorsContainer::prefetch(std::span<const std::string> names, const Wher
 Status TensorsContainer::release(std::string_view name) {
   WEIGHTD_RETURN_IF_ERROR(IndexOf(name).status());
   if (const auto loaded = Loaded(); loaded.ok()) (*loaded)->DropPristine();
-  Memory dropped;  // Unmapped after the mutex is released.
+  LoadedTensors::Hold dropped;  // Unmapped after the mutex is released.
   MutexLock lock(container_mutex);
   if (NameTable::Row* const row = table_->Find(name)) dropped.swap(row->held);
   return OkStatus();
@@ -238,7 +238,7 @@ void TensorsContainer::close() {
 
 std::vector<uint32_t> TensorsContainer::ReleaseAll() {
   std::vector<uint32_t> indices;
-  std::vector<Memory> dropped;  // Unmapped after the mutex is released.
+  std::vector<LoadedTensors::Hold> dropped;  // Unmapped after the mutex is released.
   MutexLock lock(container_mutex);
   for (NameTable::Row& row : table_->rows()) {
     indices.push_back(row.index);
