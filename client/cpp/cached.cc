@@ -29,6 +29,9 @@ Status Write(int fd, std::span<const NamedView> views) {
   nlohmann::json aliases = nlohmann::json::object();
   for (const auto& [name, view] : views) {
     WEIGHTD_ASSIGN_OR_RETURN(Content content, ContentOfView(name, view));
+    if (view.data == nullptr && content.size != 0) {
+      return ArgumentError("the tensor {} has no memory", Quote(name));
+    }
     const auto [first, is_new] =
         stored.emplace(std::tuple(view.data, view.dtype, view.shape), name);
     if (!is_new) {
@@ -44,8 +47,13 @@ Status Write(int fd, std::span<const NamedView> views) {
 }
 
 StatusOr<Sources> BuildInMemory(absl::FunctionRef<Status(StoreTensors)> build) {
-  WEIGHTD_ASSIGN_OR_RETURN(UniqueFd fd, CreateSealableFile("weightd-build"));
-  WEIGHTD_RETURN_IF_ERROR(build([&](auto views) { return Write(fd.get(), views); }));
+  UniqueFd fd;
+  WEIGHTD_RETURN_IF_ERROR(build([&](std::span<const NamedView> views) -> Status {
+    // Only now, or the children that the build forks would keep its memory.
+    WEIGHTD_ASSIGN_OR_RETURN(fd, CreateSealableFile("weightd-build"));
+    return Write(fd.get(), views);
+  }));
+  if (!fd.valid()) return ArgumentError("the build stored no tensors; call its argument once");
   ::fcntl(fd.get(), F_SETFL, 0);  // The writer may have left O_DIRECT on.
   WEIGHTD_RETURN_IF_ERROR(SealFile(fd.get()));
   WEIGHTD_ASSIGN_OR_RETURN(auto file, File::Adopt(std::move(fd), kFileName));

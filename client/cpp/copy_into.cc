@@ -36,6 +36,7 @@ Status CheckTarget(const TensorInfo& info, const TensorView& target, const Where
                          FormatDims(info.shape), InfoOf(target.dtype).name,
                          FormatDims(target.shape));
   }
+  if (target.data == nullptr && info.nbytes != 0) return ArgumentError("the target has no memory");
   if (where.device) {
     WEIGHTD_ASSIGN_OR_RETURN(const Place place, Place::Named(*where.device));
     if (place.ordinal() != target.gpu) return ArgumentError("the target is on another device");

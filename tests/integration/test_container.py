@@ -2,9 +2,12 @@
 
 import os
 import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
 import numpy
+import psutil
 import pytest
 import torch
 from safetensors.numpy import save_file
@@ -246,3 +249,59 @@ def test_files_are_never_those_of_a_folder_that_took_its_place(daemon, tmp_path)
         (tmp_path / "next").rename(tmp_path / "current")
         with pytest.raises(weightd.CheckpointChangedError):
             _ = checkpoint.files
+
+
+@pytest.fixture
+def tied(daemon, tmp_path):
+    weight = torch.ones(4)
+    torch.save({"embed": weight, "norm": torch.zeros(4), "head": weight}, tmp_path / "tied")
+    with weightd.open(tmp_path / "tied") as checkpoint:
+        yield checkpoint
+
+
+@pytest.mark.parametrize("evicted", ["embed", "norm"])
+@pytest.mark.parametrize("in_subset", [False, True])
+def test_a_tie_survives_an_eviction(tied, evicted, in_subset):
+    holder = tied.subset("head", strip=False) if in_subset else tied
+    head = holder.get("head")
+    tied.evict(evicted)
+    assert tied.get("embed").data_ptr() == holder.get("head").data_ptr() == head.data_ptr()
+
+
+def test_evicting_every_name_of_a_tie_forgets_a_private_write(tied):
+    written = tied.load_all()
+    written["head"] += 1
+    tied.evict("embed")
+    tied.evict("head")
+    assert tied.get("embed").tolist() == [1] * 4
+    assert tied.get("embed").data_ptr() == tied.get("head").data_ptr()
+
+
+def test_close_closes_the_listed_files(checkpoint, tmp_path):
+    assert list(checkpoint.files) == ["model"]
+    checkpoint.close()
+    assert str(tmp_path / "model") not in [file.path for file in psutil.Process().open_files()]
+
+
+@pytest.mark.parametrize("call", [lambda c: c.get("layer.000"), lambda c: c.load_all()])
+def test_a_call_that_ends_after_close_leaves_no_lease(large, call):
+    checkpoint, _, daemon = large
+    daemon.process.send_signal(signal.SIGSTOP)
+    os.waitpid(daemon.pid, os.WUNTRACED)
+    with ThreadPoolExecutor(1) as thread:
+        waiting = thread.submit(lambda: len(call(checkpoint)))
+        time.sleep(0.3)
+        checkpoint.close()
+        daemon.process.send_signal(signal.SIGCONT)
+        assert waiting.result() > 0
+    assert stat("leases") == 0
+
+
+def test_prefetch_and_evict_need_no_daemon_and_use_a_restarted_one(large):
+    checkpoint, _, daemon = large
+    daemon.kill()
+    checkpoint.prefetch(checkpoint.names())
+    checkpoint.evict_all()
+    daemon.start()
+    checkpoint.prefetch(checkpoint.names())
+    wait_until(lambda: stat("host_resident_bytes") == 8 * MIB)

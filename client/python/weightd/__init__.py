@@ -1,11 +1,9 @@
 """Load a model checkpoint once per machine and share it between processes."""
 
-import importlib
 import os
-from typing import TYPE_CHECKING, Any
 
 from weightd import _native
-from weightd._container import Entry, Quantization, TensorsContainer
+from weightd._container import TensorsContainer
 from weightd._errors import (
     CheckpointChangedError,
     CorruptCheckpointError,
@@ -15,13 +13,18 @@ from weightd._errors import (
     OutOfMemoryError,
     SystemCallError,
 )
-from weightd._files import FileEntry
 from weightd._native import Tensor
 from weightd._open import load_file, open, stats
 from weightd._safe_open import safe_open
 
+# The modules above import only `os` and `sys`: `typing` takes longer than all of them together.
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from weightd._cached import cached
+    from weightd._entry import Entry, Quantization
+    from weightd._files import FileEntry
     from weightd._layout import register_fusion
 
 __version__: str = _native.version
@@ -62,13 +65,26 @@ def _daemon_folder() -> str:
 _native.set_daemon_folder(os.fsencode(_daemon_folder()))
 
 _LAZY_MODULES = {"diffusers", "hub", "transformers"}
-_LAZY_NAMES = {"cached": "_cached", "register_fusion": "_layout"}
+_LAZY_NAMES = {
+    "Entry": "_entry",
+    "FileEntry": "_files",
+    "Quantization": "_entry",
+    "cached": "_cached",
+    "register_fusion": "_layout",
+}
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> "Any":
     """Imports at first use the parts that a plain load does not need."""
+    from importlib import import_module
+
     if name in _LAZY_MODULES:
-        return importlib.import_module(f"weightd.{name}")
+        return import_module(f"weightd.{name}")
     if name in _LAZY_NAMES:
-        return getattr(importlib.import_module(f"weightd.{_LAZY_NAMES[name]}"), name)
+        globals()[name] = getattr(import_module(f"weightd.{_LAZY_NAMES[name]}"), name)
+        return globals()[name]
     raise AttributeError(f"module 'weightd' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY_NAMES})

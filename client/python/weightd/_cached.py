@@ -1,17 +1,23 @@
 """Tensors that one worker builds for all."""
 
+from __future__ import annotations
+
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from weightd import _frameworks, _native
-from weightd._frameworks import Device
-from weightd._open import Path, local_path
+from weightd._open import local_path
+
+if TYPE_CHECKING:
+    from weightd._frameworks import Device
+    from weightd._open import Path
 
 
 def _contiguous(tensor: Any) -> Any:
     if hasattr(tensor, "resolve_conj"):
+        _frameworks.require_memory(tensor)
         return tensor.resolve_conj().resolve_neg().contiguous()
     if hasattr(tensor, "__array__"):
         # DLPack exports only arrays that may be written to.

@@ -1,31 +1,16 @@
 """The tensors of one checkpoint, by name."""
 
-import warnings
-from collections.abc import Iterable, Iterator
-from functools import cached_property
-from typing import Any, NamedTuple, Self
+from __future__ import annotations
 
+import weightd
 from weightd import _frameworks, _native
-from weightd._files import FileEntry
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+    from typing import Any, Self
 
-class Quantization(NamedTuple):
-    """How the raw blocks of a quantised tensor encode its values."""
-
-    scheme: str
-    block_size: int
-    block_bytes: int
-    shape: tuple[int, ...]
-
-
-class Entry(NamedTuple):
-    """What the header says about a tensor. `dtype` is spelled as in safetensors: "BF16"."""
-
-    name: str
-    dtype: str
-    shape: tuple[int, ...]
-    nbytes: int
-    quantization: Quantization | None
+    from weightd import Entry, FileEntry, Quantization
 
 
 class TensorsContainer:
@@ -34,6 +19,10 @@ class TensorsContainer:
     def __init__(self, native: _native.Container, converter: _frameworks.Converter) -> None:
         self._native = native
         self._converter = converter
+        # Not functools.cached_property, whose lock a forked child may inherit held.
+        self._metadata: dict[str, Any] | None = None
+        self._files: dict[str, FileEntry] | None = None
+        self._closed = False
 
     def names(self) -> list[str]:
         """In header order."""
@@ -48,7 +37,7 @@ class TensorsContainer:
     def entry(self, name: str) -> Entry | None:
         """None for an unknown name, or one that is composed of several stored tensors."""
         fields = self._native.entry(name)
-        return fields and Entry(*fields[:4], fields[4] and Quantization(*fields[4]))
+        return fields and weightd.Entry(*fields[:4], fields[4] and weightd.Quantization(*fields[4]))
 
     def entry_bytes(self, name: str) -> int:
         return self._native.entry_bytes(name)
@@ -67,9 +56,11 @@ class TensorsContainer:
         """The tensors that the checkpoint holds but that cannot be served, each with the reason."""
         return dict(self._native.unserved())
 
-    @cached_property
+    @property
     def metadata(self) -> dict[str, Any]:
-        return self._stored_metadata() or {}
+        if self._metadata is None:
+            self._metadata = self._stored_metadata() or {}
+        return self._metadata
 
     def _stored_metadata(self) -> dict[str, Any] | None:
         import json
@@ -77,11 +68,15 @@ class TensorsContainer:
         metadata: dict[str, Any] | None = json.loads(self._native.metadata() or "null")
         return metadata
 
-    @cached_property
+    @property
     def files(self) -> dict[str, FileEntry]:
         """The members of a DDUF archive, or the files of the checkpoint's folder."""
-        entries = map(FileEntry, self._native.files())
-        return {entry.filename: entry for entry in entries}
+        if (files := self._files) is None:
+            entries = map(weightd.FileEntry, self._native.files())
+            files = self._files = {entry.filename: entry for entry in entries}
+            if self._closed:  # Meanwhile, by another thread.
+                self._files = None
+        return files
 
     def get(self, name: str) -> Any:
         """The tensor, on the container's device. Asking again gives the same memory."""
@@ -90,6 +85,8 @@ class TensorsContainer:
     def load_all(self) -> dict[str, Any]:
         tensors = self._native.load_all(self._converter)
         if unserved := self._native.unserved():
+            import warnings
+
             left_out = "; ".join(f"{name!r}: {reason}" for name, reason in unserved)
             warnings.warn(f"left out, beside the weights: {left_out}", stacklevel=2)
         return tensors
@@ -102,10 +99,12 @@ class TensorsContainer:
         """
         if type(dst).__module__.startswith("jax"):
             raise ValueError("a JAX array cannot be written to; use get")
+        if hasattr(dst, "is_conj") and (dst.is_conj() or dst.is_neg()):
+            raise ValueError("the target is a conjugated or negated view; pass its base")
         fields = self._native.load_into(
             name, *_frameworks.export(dst), *_frameworks.device_and_stream(where)
         )
-        return fields and Quantization(*fields)
+        return fields and weightd.Quantization(*fields)
 
     def prefetch(self, names: str | Iterable[str], where: Any = None) -> None:
         """Returns at once, and loads in this order behind every `get`. Errors surface at `get`."""
@@ -129,7 +128,7 @@ class TensorsContainer:
         regex: str | None = None,
         strip: bool = True,
         return_clone: bool = False,
-    ) -> "TensorsContainer":
+    ) -> TensorsContainer:
         """Moves the entries under a prefix, or whose whole name matches an RE2 pattern.
 
         With `strip`, they are served without the prefix or under the first capture group. With
@@ -140,6 +139,8 @@ class TensorsContainer:
 
     def close(self) -> None:
         """Releases every handle and closes the files."""
+        self._closed = True
+        self._files = None
         self._native.close()
 
     keys = names

@@ -1,21 +1,28 @@
 """Tensors, devices and streams, between weightd and each framework. None is imported until used."""
 
+from __future__ import annotations
+
 import sys
-from collections.abc import Callable
-from typing import Any, NamedTuple
 
 from weightd._errors import DeviceError
-from weightd._native import Tensor
 
-Device = Any
-"""A string, an index or a `torch.device`."""
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from weightd._native import Tensor
+
+    Device = Any
+    """A string, an index or a `torch.device`."""
 
 
-class Converter(NamedTuple):
+class Converter:
     """Makes a framework's tensor from a `Tensor`, or from a bare DLPack capsule."""
 
-    convert: Callable[[Any], Any]
-    takes_capsule: bool = False
+    def __init__(self, convert: Callable[[Any], Any], takes_capsule: bool = False) -> None:
+        self.convert = convert
+        self.takes_capsule = takes_capsule
 
 
 def _to_numpy(tensor: Tensor) -> Any:
@@ -80,11 +87,36 @@ def device_and_stream(where: Any) -> tuple[str | None, int | None]:
     return device_name(where), None
 
 
+def require_memory(tensor: Any) -> None:
+    """Refuses a torch tensor whose elements have no memory behind them, which torch exports."""
+    if tensor.numel() == 0:
+        return
+    torch = sys.modules["torch"]
+    try:
+        storage = tensor.untyped_storage()
+        steps = zip(tensor.shape, tensor.stride(), strict=True)
+        last = tensor.storage_offset() + sum((size - 1) * stride for size, stride in steps)
+        has_memory = (
+            storage.device.type != "meta"
+            and (last + 1) * tensor.element_size() <= storage.nbytes()
+            and storage.data_ptr() != 0
+            and not torch._is_functional_tensor(tensor)
+        )
+    except RuntimeError:
+        has_memory = False
+    if not has_memory:
+        raise ValueError(
+            f"this {type(tensor).__name__} cannot be used here: it has no dense memory of its own "
+            "(it is a meta, fake, sparse or wrapper tensor, or was freed); pass a plain tensor"
+        )
+
+
 def export(tensor: Any) -> tuple[object, str | None]:
     """A DLPack capsule of a caller's tensor, and its dtype where the capsule cannot say it."""
     dtype = None
     try:
         if hasattr(tensor, "detach"):
+            require_memory(tensor)
             return sys.modules["torch"].utils.dlpack.to_dlpack(tensor.detach()), None
         if hasattr(tensor, "__array_interface__") and tensor.dtype.isbuiltin == 2:
             dtype = tensor.dtype.name

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+import os
 import threading
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
@@ -13,11 +14,11 @@ TESTED_VERSIONS = "weightd is tested with transformers 5.27 and diffusers 0.44"
 Hook = Callable[..., Any]
 
 _request: ContextVar[Any] = ContextVar("weightd_request", default=None)
-_lock = threading.Lock()
+_lock = threading.RLock()
 _hooks: dict[tuple[Any, str], Hook] = {}
 # While a call runs in any thread: each of the library's members, and what stands in its place.
 _installed: dict[tuple[Any, str], tuple[Any, Any]] = {}
-_running_calls = 0
+_running_threads: list[int] = []  # Once for each call.
 
 
 def parameters(owner: Any, name: str) -> list[str]:
@@ -46,7 +47,7 @@ def replaces(owner: Any, name: str, *needed: str) -> Callable[[Hook], None]:
 
 @contextlib.contextmanager
 def lending(request: Any) -> Iterator[None]:
-    global _running_calls
+    thread = threading.get_ident()
     with _lock:
         for (owner, name), hook in _hooks.items():
             if (owner, name) not in _installed:
@@ -54,18 +55,33 @@ def lending(request: Any) -> Iterator[None]:
                 stand_in = _stand_in(member, hook)
                 _installed[owner, name] = member, stand_in
                 setattr(owner, name, stand_in)
-        _running_calls += 1
+        _running_threads.append(thread)
     token = _request.set(request)
     try:
         yield
     finally:
         _request.reset(token)
         with _lock:
-            _running_calls -= 1
-            while _installed and not _running_calls:
-                (owner, name), (member, stand_in) = _installed.popitem()
-                if vars(owner)[name] is stand_in:
-                    setattr(owner, name, member)
+            _running_threads.remove(thread)
+            _restore_if_idle()
+
+
+def _restore_if_idle() -> None:
+    while _installed and not _running_threads:
+        (owner, name), (member, stand_in) = _installed.popitem()
+        if vars(owner)[name] is stand_in:
+            setattr(owner, name, member)
+
+
+def _forget_other_threads() -> None:
+    _running_threads[:] = [each for each in _running_threads if each == threading.get_ident()]
+    _restore_if_idle()
+    _lock.release()
+
+
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_forget_other_threads
+)
 
 
 def _stand_in(member: Any, hook: Hook) -> Any:

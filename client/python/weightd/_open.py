@@ -1,14 +1,20 @@
 """Opening checkpoints."""
 
+from __future__ import annotations
+
 import os
-from collections.abc import Mapping
-from typing import Any, Literal
 
 from weightd import _frameworks, _native
 from weightd._container import TensorsContainer
-from weightd._frameworks import Device
 
-Path = str | bytes | os.PathLike[str]
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from typing import Any, Literal
+
+    from weightd._frameworks import Device
+
+    Path = str | bytes | os.PathLike[str]
 
 
 def local_path(path_or_name: Path, variant: str | None = None, with_configs: bool = False) -> bytes:

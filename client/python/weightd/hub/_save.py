@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from weightd import _writers
+from weightd._frameworks import require_memory
 from weightd.hub import _split
 from weightd.hub._storage import covers_storage, get_torch_storage_id, get_torch_storage_size
 
@@ -151,5 +152,7 @@ def _capsule(name: str, tensor: torch.Tensor, force_contiguous: bool) -> object:
 
     if not (force_contiguous or tensor.is_contiguous()):
         raise ValueError(f"{name!r} is non contiguous; pass force_contiguous=True")
+    if tensor.is_cpu or tensor.is_cuda:
+        require_memory(tensor)
     tensor = tensor.detach().resolve_conj().resolve_neg().contiguous()
     return torch.to_dlpack(tensor if tensor.is_cuda and not torch.version.hip else tensor.cpu())
