@@ -127,3 +127,20 @@ def test_what_is_no_whole_pipeline_is_refused(folder, tmp_path):
         file.truncate(20_000)
     with pytest.raises(weightd.CorruptCheckpointError):
         weightd.diffusers.from_pretrained(tmp_path / "cut")
+
+
+@pytest.mark.parametrize("source", ["folder", "archive"])
+def test_a_pipeline_that_is_replaced_between_components_is_an_error(
+    request, tmp_path, monkeypatch, source
+):
+    first = request.getfixturevalue(source)
+    (shutil.copytree if source == "folder" else shutil.copy)(first, tmp_path / "second")
+    (current := tmp_path / "current").symlink_to(first)
+
+    def replace(*_):
+        current.unlink()
+        current.symlink_to(tmp_path / "second")
+
+    monkeypatch.setattr(diffusers.AutoencoderKL, "_fix_state_dict_keys_on_load", replace)
+    with pytest.raises(weightd.CheckpointChangedError):
+        weightd.diffusers.from_pretrained(current)

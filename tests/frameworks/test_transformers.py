@@ -1,6 +1,7 @@
 import copy
 import gc
 import importlib
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -315,3 +316,18 @@ def test_a_weight_that_the_loader_assigns_unseen_is_an_error(llama, monkeypatch)
     )
     with pytest.raises(RuntimeError, match=r"model\.norm\.weight.*tested with"):
         weightd.transformers.from_pretrained(tf.LlamaForCausalLM, llama)
+
+
+def test_a_file_that_is_replaced_after_its_header_was_read_is_an_error(
+    llama, tmp_path, monkeypatch
+):
+    folder = shutil.copytree(llama, tmp_path / "copy")
+    converted = StoredWeights.converted
+
+    def replace_and_convert(weights, conversion):
+        save_file(load_file(weights.sources[0]), weights.sources[0])
+        return converted(weights, conversion)
+
+    monkeypatch.setattr(StoredWeights, "converted", replace_and_convert)
+    with pytest.raises(weightd.CheckpointChangedError):
+        weightd.transformers.from_pretrained(tf.LlamaForCausalLM, folder)

@@ -20,6 +20,7 @@ import weightd
 from weightd._hooks import lending, replaces
 from weightd._lending import Request, StoredWeights, torch_dtype, with_private_buffers
 from weightd._tracing import UntraceableError, conversion_to
+from weightd._versions import unchanged
 
 __all__ = ["from_pretrained"]
 
@@ -64,16 +65,23 @@ def from_pretrained(
     path = os.fspath(folder_or_dduf)
     device = torch.device(device)
     if os.path.isfile(path) or path.endswith(".dduf"):
-        with tempfile.TemporaryDirectory(prefix="weightd-") as skeleton:
+        # Each component opens the archive anew.
+        with unchanged([path]), tempfile.TemporaryDirectory(prefix="weightd-") as skeleton:
             _write_skeleton(path, variant, Path(skeleton))
             with lending(Request(device, Path(path), Path(skeleton), variant)):
                 pipeline = DiffusionPipeline.from_pretrained(skeleton, variant=variant, **kwargs)
         pipeline.register_to_config(_name_or_path=path)
     else:
-        with lending(Request(device)):
+        with unchanged(_weights_in(Path(path))), lending(Request(device)):
             pipeline = DiffusionPipeline.from_pretrained(path, variant=variant, **kwargs)
     # What the checkpoints do not hold is still on the host.
     return pipeline if device.type == "cpu" else pipeline.to(device)
+
+
+def _weights_in(folder: Path) -> list[Path]:
+    components = (config.parent for config in folder.glob("*/config.json"))
+    files = (file for component in components for file in component.iterdir())
+    return [file for file in files if file.suffix in (".safetensors", ".bin")]
 
 
 def _write_skeleton(archive: str, variant: str | None, folder: Path) -> None:

@@ -11,6 +11,7 @@ from transformers import PreTrainedModel, modeling_utils
 from weightd._hooks import TESTED_VERSIONS, lending, replaces
 from weightd._lending import Request, StoredWeights, torch_dtype
 from weightd._tracing import UntraceableError
+from weightd._versions import unchanged
 
 try:
     from weightd._transformers_conversion import load
@@ -66,6 +67,12 @@ def _read_dtypes(request: Request, original: Any, file: Any, *args: Any, **kwarg
 )
 def _load_weights(request: Request, original: Any, *args: Any, **kwargs: Any) -> Any:
     call = inspect.signature(original).bind(*args, **kwargs).arguments
+    # The files are opened for their header, and again for their tensors.
+    with unchanged(call["checkpoint_files"] or ()):
+        return _load(request, original, call)
+
+
+def _load(request: Request, original: Any, call: dict[str, Any]) -> Any:
     if _KNOWS_LOADER:
         return load(request, original, **call)
     if call["state_dict"] is None and call["checkpoint_files"]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import os
 import re
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import weightd
+from weightd._versions import unchanged
 from weightd.hub._split import PICKLE_PATTERN, SAFETENSORS_PATTERN
 
 if TYPE_CHECKING:
@@ -40,6 +40,7 @@ def load_torch_model(
     is copied into, as are all if the daemon has no room. `weights_only` and `mmap` change nothing.
     """
     from weightd.hub._bind import load_without_copying
+    from weightd.hub._mapped import CopyPrivately
 
     path = Path(checkpoint_path)
     if path.is_dir():
@@ -51,7 +52,8 @@ def load_torch_model(
         keys = load_without_copying(model, shared, strict)
     else:
         # Not bound, since the model would then change with the file.
-        keys = model.load_state_dict(_load_uncached(path, safe), strict=strict)
+        with _uncached(path, safe) as mapped, CopyPrivately(mapped.values()):
+            keys = model.load_state_dict(mapped, strict=strict)
     return keys
 
 
@@ -72,21 +74,8 @@ def load_state_dict_from_file(
     path = Path(checkpoint_file)
     if safe or path.suffix == ".safetensors":
         return _load_apart(path, map_location, safe)
-    with _unchanged(path):  # The header is read a second time.
+    with unchanged([path]):  # The header is read a second time.
         return with_overlaps(path, _load_apart(path, map_location, safe))
-
-
-@contextmanager
-def _unchanged(path: Path) -> Iterator[None]:
-    version = operator.attrgetter("st_ino", "st_size", "st_mtime_ns")
-    before = version(path.stat())
-    try:
-        yield
-    finally:
-        if version(path.stat()) != before:
-            raise weightd.CheckpointChangedError(
-                f"{str(path)!r} changed while it was loaded; load it again once it is fully written"
-            )
 
 
 def _load_apart(
@@ -95,13 +84,8 @@ def _load_apart(
     """Views that overlap in the file may each get memory of their own."""
     if (cached := _load_cached(path, map_location, safe)) is not None:
         return cached
-    tensors = _load_uncached(path, safe)
-    device = _device(map_location)
-    if device == "cpu" and (safe or path.suffix == ".safetensors"):
-        return tensors  # Backed by the file, as safetensors' own are.
-    # torch.save writes into the old file, so what is read from a pickle must not depend on it.
-    copies = {tensor: tensor.to(device, copy=True) for tensor in set(tensors.values())}
-    return {name: copies[tensor] for name, tensor in tensors.items()}
+    with _uncached(path, safe, _device(map_location)) as tensors:
+        return tensors
 
 
 def _device(location: str | torch.device | None) -> str | torch.device:
@@ -121,17 +105,33 @@ def _load_cached(
     return None
 
 
-def _load_uncached(path: Path, safe: bool) -> dict[str, torch.Tensor]:
-    """Host tensors that may be backed by the file."""
-    with _open(path, safe, placement="mapped") as checkpoint:
-        with suppress(weightd.OutOfMemoryError):
-            return checkpoint.load_all()
-        # Too much of it, being misaligned or strided, needs the daemon's memory.
-        tensors = {}
-        for name in checkpoint:
-            tensors[name] = checkpoint.get(name).clone()
-            checkpoint.release(name)
-        return tensors
+@contextmanager
+def _uncached(
+    path: Path, safe: bool, copy_to: str | torch.device | None = None
+) -> Iterator[dict[str, torch.Tensor]]:
+    """Without `copy_to`, the tensors may map the files, and are right only within the block."""
+    from weightd.hub._mapped import private_copy
+
+    def copy(tensor: torch.Tensor) -> torch.Tensor:
+        return private_copy(tensor).to(copy_to or "cpu")
+
+    with (
+        _open(path, safe, placement="mapped") as checkpoint,
+        unchanged([path, *(path.parent / name for name in checkpoint.files)]),
+    ):
+        try:
+            tensors = checkpoint.load_all()
+        except weightd.OutOfMemoryError:
+            # Too much of it, being misaligned or strided, needs the daemon's memory.
+            tensors = {}
+            for name in checkpoint:
+                tensors[name] = copy(checkpoint.get(name))
+                checkpoint.release(name)
+        else:
+            if copy_to is not None:
+                copies = {tensor: copy(tensor) for tensor in set(tensors.values())}
+                tensors = {name: copies[tensor] for name, tensor in tensors.items()}
+        yield tensors
 
 
 @contextmanager
