@@ -19,6 +19,7 @@ import weightd
 from bench import probes
 from bench.harness import daemon, format_seconds
 from bench.reference import PLAIN_LOADERS, plain_load
+from weightd import _native
 
 MODEL = "distilbert/distilgpt2"
 WORKERS = 4
@@ -26,12 +27,12 @@ WORKERS = 4
 _held: dict[str, Any] = {}  # In a worker: its weights.
 
 
-def shared_load(path: Path, files: list[Path], kind: str, dtype: Any) -> dict[str, Any]:
+def shared_load(path: Path, files: list[str], kind: str, dtype: Any) -> dict[str, Any]:
     return weightd.load_file(path, dtype=dtype)
 
 
-def private_load(path: Path, files: list[Path], kind: str, dtype: Any) -> dict[str, Any]:
-    state = plain_load(kind, files)
+def private_load(path: Path, files: list[str], kind: str, dtype: Any) -> dict[str, Any]:
+    state = plain_load(kind, path if path.is_dir() else path.parent, files)
     if dtype is None:
         return state
     return {name: t.to(dtype) if t.is_floating_point() else t for name, t in state.items()}
@@ -44,9 +45,12 @@ def timed_load(load: Callable[..., dict[str, Any]], *arguments: Any) -> float:
     return time.perf_counter() - start
 
 
-def checksums() -> set[int]:
-    dense = (tensor.contiguous().reshape(-1) for tensor in _held.values() if tensor.numel())
-    return {zlib.crc32(tensor.view(torch.uint8).numpy()) for tensor in dense}
+def checksums() -> dict[str, int]:
+    def checksum(tensor: Any) -> int:
+        dense = tensor.reshape(-1).clone(memory_format=torch.contiguous_format)
+        return zlib.crc32(dense.view(torch.uint8).numpy())
+
+    return {name: checksum(tensor) if tensor.numel() else 0 for name, tensor in _held.items()}
 
 
 def logits(folder: Path, shared: bool) -> bytes:
@@ -92,10 +96,32 @@ def check(what: str, holds: bool) -> None:
     print(f"ok: {what}")
 
 
+def files_of_weights(path: Path, checkpoint: weightd.TensorsContainer) -> list[str]:
+    """Without a folder's other variants and formats, which weightd does not read either."""
+    if checkpoint.format == "dduf" and path.is_file():
+        return [path.name]
+    names = list(checkpoint.files)
+    if path.is_dir():
+        names = _native.wanted_files(str(path), names, "")
+    return [name for name in names if not name.endswith(".json")]
+
+
+def unless_impossible(what: str, attempt: Callable[[], Any]) -> Any:
+    """None where the plain way fails, as for a model that takes no text, or a pickle with code."""
+    try:
+        return attempt()
+    except Exception as error:  # Each library has errors of its own.
+        reason, _, _ = str(error).partition("\n")
+        print(f"skipped: {what} ({type(error).__name__}: {reason:.80})")
+        return None
+
+
 def run(path: Path) -> None:
+    if (main_branch := path / "refs/main").is_file():  # A repository in the Hugging Face cache.
+        path = path / "snapshots" / main_branch.read_text().strip()
     with weightd.open(path) as checkpoint:
         kind = checkpoint.format
-        files = [path / name for name in checkpoint.files] if path.is_dir() else [path]
+        files = files_of_weights(path, checkpoint)
         size = checkpoint.total_bytes()
         print(f"{len(checkpoint)} tensors, {size / 2**20:,.0f} MiB, {WORKERS} workers\n")
         floats = {getattr(checkpoint.entry(name), "dtype", "") for name in checkpoint}
@@ -103,27 +129,35 @@ def run(path: Path) -> None:
     cast = torch.bfloat16 if "F32" in floats and "BF16" not in floats else torch.float32
     peer = PLAIN_LOADERS[kind].library
     print(f"{'':<34}{'first worker':>14}{'each further':>16}{'memory of all':>21}")
+    expected = expected_logits = None
     with ExitStack() as stack:
-        plain = Team(stack, peer, private_load, path, files, kind, None)
-        expected = plain.each(checksums)[0]
-        has_model = (path / "config.json").exists() and kind != "gguf"
-        expected_logits = (
-            plain.workers[0].submit(logits, path, False).result() if has_model else b""
+        plain = unless_impossible(
+            f"{peer} cannot load it",
+            lambda: Team(stack, peer, private_load, path, files, kind, None),
         )
+        if plain:
+            expected = plain.workers[0].submit(checksums).result()
+        if plain and (path / "config.json").exists() and kind != "gguf":
+            expected_logits = unless_impossible(
+                "logits, since transformers cannot run it on sample text",
+                plain.workers[0].submit(logits, path, False).result,
+            )
     with ExitStack() as stack:
         shared = Team(stack, "weightd", shared_load, path, files, kind, None)
-        same_bytes = all(found <= expected for found in shared.each(checksums))
+        same_bytes = all(found == expected for found in shared.each(checksums))
         read = weightd.stats()["source_bytes_read"]
-        found_logits = shared.each(logits, path, True) if has_model else []
-    for label, load in ((peer, private_load), ("weightd", shared_load)):
+        found_logits = shared.each(logits, path, True) if expected_logits else []
+    loads = {peer: private_load} if plain else {}
+    for label, load in {**loads, "weightd": shared_load}.items():
         with ExitStack() as stack:
             name = f"{label}, as {str(cast).removeprefix('torch.')}"
             Team(stack, name, load, path, files, kind, cast)
 
     print()
-    check(f"every worker has the bytes that {peer} gives", same_bytes)
+    if plain:
+        check(f"every worker has, name by name, the bytes that {peer} gives", same_bytes)
     check(f"the {WORKERS} workers caused one read", read <= size)
-    if has_model:
+    if expected_logits:
         check("every worker's logits equal a plain load's", set(found_logits) == {expected_logits})
 
 
