@@ -70,16 +70,15 @@ void Populate(std::span<const Memory> segments, std::span<const uint64_t> sizes)
 
 }  // namespace
 
-StatusOr<std::vector<uint64_t>> AcquireSegments(const Handle& leases, const Handle& checkpoint,
-                                                std::span<const uint32_t> segments,
-                                                const Place& place,
-                                                const ProgressFunction& progress) {
+StatusOr<Handle::Leased> AcquireSegments(const Handle& leases, const Handle& checkpoint,
+                                         std::span<const uint32_t> segments, const Place& place,
+                                         const ProgressFunction& progress) {
   if (place.gpu == nullptr) {
-    WEIGHTD_ASSIGN_OR_RETURN(auto sizes, leases.AcquireResident(checkpoint, segments));
-    if (!sizes.empty()) {
+    WEIGHTD_ASSIGN_OR_RETURN(auto leased, leases.AcquireResident(checkpoint, segments));
+    if (const auto& sizes = leased.sizes; !sizes.empty()) {
       const uint64_t total = std::accumulate(sizes.begin(), sizes.end(), uint64_t{0});
       if (progress) progress(total, total);
-      return sizes;
+      return leased;
     }
   }
   v1::AcquireRequest request;
@@ -92,7 +91,7 @@ StatusOr<std::vector<uint64_t>> AcquireSegments(const Handle& leases, const Hand
     if (progress) progress(event.ready_bytes(), event.total_bytes());
     return OkStatus();
   }));
-  return std::vector<uint64_t>(event.mapping_bytes().begin(), event.mapping_bytes().end());
+  return Handle::Leased{.sizes = {event.mapping_bytes().begin(), event.mapping_bytes().end()}};
 }
 
 StatusOr<std::vector<Memory>> AttachSegments(const Handle& checkpoint,
@@ -101,19 +100,22 @@ StatusOr<std::vector<Memory>> AttachSegments(const Handle& checkpoint,
                                              const ProgressFunction& progress) {
   const auto batch = std::make_shared<const Batch>(checkpoint.session(), options.is_awaited);
   const Place& place = options.place;
-  WEIGHTD_ASSIGN_OR_RETURN(const std::vector<uint64_t> sizes,
+  WEIGHTD_ASSIGN_OR_RETURN(Handle::Leased leased,
                            AcquireSegments(batch->handle, checkpoint, segments, place, progress));
+  const std::span<const uint64_t> sizes = leased.sizes;
   std::vector<Memory> attached;
-  const auto map = [&](size_t first, const std::vector<UniqueFd>& descriptors) -> Status {
+  const auto map = [&](const std::vector<UniqueFd>& descriptors) -> Status {
     WEIGHTD_ASSIGN_OR_RETURN(
         auto mapped,
-        MapDescriptors(descriptors, std::span(sizes).subspan(first, descriptors.size()), place));
+        MapDescriptors(descriptors, sizes.subspan(attached.size(), descriptors.size()), place));
     for (Memory& memory : mapped) {
       attached.push_back(WithLease(std::move(memory), batch, segments[attached.size()]));
     }
     return OkStatus();
   };
-  WEIGHTD_RETURN_IF_ERROR(batch->handle.Fetch(segments, map));
+  if (!leased.descriptors.empty())
+    WEIGHTD_RETURN_IF_ERROR(map(std::exchange(leased.descriptors, {})));
+  WEIGHTD_RETURN_IF_ERROR(batch->handle.Fetch(segments.subspan(attached.size()), map));
   if (place.gpu == nullptr) Populate(attached, sizes);
   if (!options.private_copy || place.gpu == nullptr) return attached;
 

@@ -16,11 +16,10 @@ namespace weightd {
 
 using Memory = std::shared_ptr<std::byte>;
 
-// Leases segments under `leases`, and returns how many bytes to map of each.
-StatusOr<std::vector<uint64_t>> AcquireSegments(const Handle& leases, const Handle& checkpoint,
-                                                std::span<const uint32_t> segments,
-                                                const Place& place,
-                                                const ProgressFunction& progress);
+// Leases segments under `leases`.
+StatusOr<Handle::Leased> AcquireSegments(const Handle& leases, const Handle& checkpoint,
+                                         std::span<const uint32_t> segments, const Place& place,
+                                         const ProgressFunction& progress);
 
 struct AttachOptions {
   Place place;

@@ -25,7 +25,7 @@ StatusOr<Sources> OpenNamed(v1::FindModelRequest request) {
     std::vector<uint32_t> items(response.sources_size());
     std::iota(items.begin(), items.end(), 0);
     std::vector<UniqueFd> descriptors;
-    WEIGHTD_RETURN_IF_ERROR(handle.Fetch(items, [&](size_t, std::vector<UniqueFd> batch) {
+    WEIGHTD_RETURN_IF_ERROR(handle.Fetch(items, [&](std::vector<UniqueFd> batch) {
       std::ranges::move(batch, std::back_inserter(descriptors));
       return OkStatus();
     }));

@@ -7,7 +7,6 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
-#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstring>
@@ -15,14 +14,11 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
-#include "absl/strings/str_replace.h"
 #include "client/transport/fork_locks.h"
 #include "client/transport/wait.h"
 #include "common/base/text.h"
 #include "common/config/exit_codes.h"
-#include "common/config/settings.h"
 #include "common/ipc/packet.h"
-#include "common/os/file.h"
 
 namespace weightd {
 namespace {
@@ -57,23 +53,8 @@ std::vector<char*> DaemonEnvironment() {
   return variables;
 }
 
-// Whether a variable or the config file has the setting, which a flag would override. The file is
-// one flat table, and the daemon reports what is wrong with it.
-bool UserHasSet(const std::string& name) {
-  const SettingTexts variables = ReadEnvironment(Setting::kDaemon);
-  if (variables.contains(name)) return true;
-  if (!variables.contains("config")) return false;
-  const auto file = File::Open(variables.at("config").back());
-  if (!file.ok()) return false;
-  const std::string text = (*file)->ReadString(0, std::min((*file)->size(), kMiB)).value_or("");
-  const std::string bare =
-      absl::StrReplaceAll(text, {{"_", "-"}, {" ", ""}, {"\t", ""}, {"\"", ""}, {"'", ""}});
-  return ("\n" + bare).find("\n" + name + "=") != std::string::npos;
-}
-
 StatusOr<pid_t> Spawn(const std::string& socket, int errors) {
-  std::vector<std::string> words = {FindProgram(), "--detach", "--socket", socket};
-  if (!UserHasSet("idle-exit")) words.emplace_back("--idle-exit=600");
+  std::vector<std::string> words = {FindProgram(), "--detach", "--on-demand", "--socket", socket};
   std::vector<char*> arguments;
   arguments.reserve(words.size() + 1);
   for (std::string& word : words) arguments.push_back(word.data());

@@ -211,28 +211,30 @@ Status Handle::Offer(std::span<const int> descriptors) const {
   return OkStatus();
 }
 
-StatusOr<std::vector<uint64_t>> Handle::AcquireResident(const Handle& checkpoint,
-                                                        std::span<const uint32_t> segments) const {
-  if (segments.size() > kMostSegmentsInPacket) return std::vector<uint64_t>();
+StatusOr<Handle::Leased> Handle::AcquireResident(const Handle& checkpoint,
+                                                 std::span<const uint32_t> segments) const {
+  if (segments.size() > kMostSegmentsInPacket) return Leased();
   WEIGHTD_RETURN_IF_ERROR(session_->Token().status());  // It has the deadline for a forked child.
   v1::SessionRequest request;
   v1::AcquireResident& acquire = *request.mutable_acquire_resident();
   acquire.set_handle(id_);
   acquire.set_checkpoint(checkpoint.id_);
   acquire.mutable_segments()->Assign(segments.begin(), segments.end());
-  WEIGHTD_ASSIGN_OR_RETURN(const auto reply, session_->socket_.Exchange(std::move(request)));
-  return std::vector(reply.message.mapping_bytes().begin(), reply.message.mapping_bytes().end());
+  acquire.set_fetch(kBatch);
+  WEIGHTD_ASSIGN_OR_RETURN(auto reply, session_->socket_.Exchange(std::move(request)));
+  const auto& sizes = reply.message.mapping_bytes();
+  return Leased{{sizes.begin(), sizes.end()}, std::move(reply.descriptors)};
 }
 
 Status Handle::Fetch(std::span<const uint32_t> items,
-                     absl::FunctionRef<Status(size_t, std::vector<UniqueFd>)> use) const {
+                     absl::FunctionRef<Status(std::vector<UniqueFd>)> use) const {
   for (size_t first = 0; first < items.size(); first += kBatch) {
     const auto batch = items.subspan(first, std::min(kBatch, items.size() - first));
     v1::SessionRequest request;
     request.mutable_fetch()->set_handle(id_);
     request.mutable_fetch()->mutable_items()->Assign(batch.begin(), batch.end());
     WEIGHTD_ASSIGN_OR_RETURN(auto reply, session_->socket_.Exchange(std::move(request)));
-    WEIGHTD_RETURN_IF_ERROR(use(first, std::move(reply.descriptors)));
+    WEIGHTD_RETURN_IF_ERROR(use(std::move(reply.descriptors)));
   }
   return OkStatus();
 }

@@ -72,15 +72,18 @@ class Handle {
 
   Status Offer(std::span<const int> descriptors) const;
 
-  // Leases host segments if all are resident, and returns how many bytes to map of each. Otherwise
-  // it returns nothing, and the handle stays unused.
-  StatusOr<std::vector<uint64_t>> AcquireResident(const Handle& checkpoint,
-                                                  std::span<const uint32_t> segments) const;
+  struct Leased {
+    std::vector<uint64_t> sizes;        // How many bytes to map of each segment.
+    std::vector<UniqueFd> descriptors;  // Of the first few, or none.
+  };
+  // Leases host segments if all are resident. Otherwise it returns nothing, and the handle stays
+  // unused.
+  StatusOr<Leased> AcquireResident(const Handle& checkpoint,
+                                   std::span<const uint32_t> segments) const;
 
-  // Passes the items' descriptors to `use` in batches, each with the position of its first item, so
-  // that few are open at a time.
+  // Passes the items' descriptors to `use` in batches, so that few are open at a time.
   Status Fetch(std::span<const uint32_t> items,
-               absl::FunctionRef<Status(size_t first, std::vector<UniqueFd>)> use) const;
+               absl::FunctionRef<Status(std::vector<UniqueFd>)> use) const;
 
   void ReleaseSegment(uint32_t segment, bool awaited) const;
 

@@ -103,6 +103,8 @@ constexpr auto kSettings = std::to_array<Setting>({
      Into<&Settings::takeover>, kSwitch},
     {"detach", "", "Return once the daemon is serving, and log to PATH.log.",
      Into<&Settings::detach>, kSwitch},
+    {"on-demand", "", "Make 600 the default of --idle-exit. A client starts the daemon so.",
+     Into<&Settings::on_demand>, kSwitch},
     {"json-log", "", "Log one JSON object a line.", Into<&Settings::json_log>, kSwitch},
 });
 
@@ -146,6 +148,8 @@ StatusOr<Settings> ParseSettings(const SettingTexts& texts) {
       }
     }
   }
+  if (settings.on_demand && !texts.contains("idle-exit"))
+    settings.idle_exit = std::chrono::minutes(10);
   return settings;
 }
 

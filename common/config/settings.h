@@ -45,6 +45,7 @@ struct Settings {
   std::string feature_file;
   bool takeover = false;
   bool detach = false;
+  bool on_demand = false;
   bool json_log = false;
 };
 

@@ -2,6 +2,8 @@
 
 #include <sys/socket.h>
 
+#include <algorithm>
+
 #include "absl/cleanup/cleanup.h"
 #include "common/base/version.h"
 #include "common/ipc/socket_options.h"
@@ -15,6 +17,15 @@ v1::SessionReply ErrorReply(const Status& status) {
   reply.set_error_code(status.raw_code());
   reply.set_error_message(std::string(MessageOf(status)));
   return reply;
+}
+
+v1::Fetch FetchAfter(const v1::AcquireResident& request, const v1::SessionReply& leased) {
+  const auto count =
+      std::min<ptrdiff_t>({request.fetch(), leased.mapping_bytes_size(), kMostDescriptorsInPacket});
+  v1::Fetch fetch;
+  fetch.set_handle(request.handle());
+  fetch.mutable_items()->Assign(request.segments().begin(), request.segments().begin() + count);
+  return fetch;
 }
 
 }  // namespace
@@ -74,6 +85,7 @@ Status Connection::Serve(const v1::SessionRequest& request, Packet& packet, cons
     return SessionError("the daemon was replaced; start a new session");
   }
   v1::SessionReply reply;
+  const auto reply_with = [&](std::span<const int> descriptors) { Reply(reply, descriptors); };
   switch (request.request_case()) {
     case v1::SessionRequest::kHello:
       if (request.hello().protocol() != v1::PROTOCOL_VERSION) {
@@ -91,10 +103,9 @@ Status Connection::Serve(const v1::SessionRequest& request, Packet& packet, cons
       return OkStatus();
     case v1::SessionRequest::kAcquireResident:
       WEIGHTD_RETURN_IF_ERROR(session->AcquireResident(request.acquire_resident(), reply));
-      Reply(reply);
-      return OkStatus();
+      return session->Fetch(FetchAfter(request.acquire_resident(), reply), reply_with);
     case v1::SessionRequest::kFetch:
-      return session->Fetch(request.fetch(), [&](auto descriptors) { Reply(reply, descriptors); });
+      return session->Fetch(request.fetch(), reply_with);
     case v1::SessionRequest::kRelease:
       session->Release(request.release());
       return OkStatus();

@@ -128,7 +128,7 @@ def test_ten_racing_first_calls_start_one_daemon(user_daemons, start_worker):
             getattr(worker, step)()
     assert {worker.hear() for worker in workers} == {process.pid for process in user_daemons()}
     assert len(user_daemons()) == 1
-    assert "--idle-exit=600" in user_daemons()[0].cmdline()
+    assert "--on-demand" in user_daemons()[0].cmdline()
 
 
 def test_the_user_daemon_leaves_after_its_last_client(user_daemons, start_worker):

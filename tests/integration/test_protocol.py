@@ -89,6 +89,11 @@ def test_one_packet_leases_segments_only_if_all_are_resident(client, tmp_path):
     ):
         assert refused.error_code == Code.INVALID_ARGUMENT.value[0]
     assert client.call("GetStats").leases == 1
+    for handle, segments, expected in ((102, [0], sizes), (103, [0, 1], [])):
+        request = {"handle": handle, "checkpoint": checkpoint, "segments": segments, "fetch": 999}
+        _, descriptors = client.exchange(acquire_resident=request)
+        assert [os.fstat(descriptor).st_size for descriptor in descriptors] == expected
+        list(map(os.close, descriptors))
 
 
 def test_health_and_reflection_need_no_session(client):
