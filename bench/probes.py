@@ -12,6 +12,7 @@ _native = ctypes.CDLL(str(Path(__file__).resolve().parents[1] / "build/bin/libbe
 _native.TouchPages.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 _native.CopyInParallel.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_bool]
 _native.ReadDirect.argtypes = [ctypes.c_char_p, ctypes.c_size_t]
+_native.ReadDirectAndCopy.argtypes = _native.ReadDirect.argtypes
 
 
 class OwnSeconds(float):
@@ -33,6 +34,12 @@ def copy_in_parallel(address: int, nbytes: int, shared: bool) -> None:
 def read_direct(path: str, threads: int = 4) -> None:
     """Reads a file with O_DIRECT into small buffers, and keeps nothing."""
     if _native.ReadDirect(os.fsencode(path), threads) != 0:
+        raise OSError(f"{path} cannot be read with O_DIRECT")
+
+
+def read_direct_and_copy(path: str, threads: int = 3) -> None:
+    """The least that a reader does which uses the bytes: it copies each chunk out of its buffer."""
+    if _native.ReadDirectAndCopy(os.fsencode(path), threads) != 0:
         raise OSError(f"{path} cannot be read with O_DIRECT")
 
 

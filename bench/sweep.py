@@ -122,7 +122,7 @@ class Sweep:
                 Contender("C++", cpp_client, ["load", path]),
                 Contender("Python", get_tensor_loop, ["weightd", path]),
                 Contender("C++", cpp_client, ["get", path]),
-                Contender("reading the pages alone", cpp_client, ["touch", path]),
+                Contender("mapping and reading the pages", cpp_client, ["map", path]),
             )
         self._judge("attach", [python, cpp], [*mapping, *sharing], limit)
         for peer in (*mapping, *sharing):

@@ -35,6 +35,10 @@ def stream(path: str) -> Timed:
     return timed
 
 
+def copying_read(path: str) -> Timed:
+    return lambda: probes.read_direct_and_copy(path)
+
+
 def bench_streaming(bench: Bench) -> None:
     path = models.llama_file(bench)
 
@@ -43,12 +47,14 @@ def bench_streaming(bench: Bench) -> None:
         drop_from_page_cache(path)
 
     with daemon("--host-budget", path.stat().st_size // 4):
-        ours, raw = bench.measure(
+        ours, raw, copying = bench.measure(
             Contender("weightd", stream, [path], make_cold),
             Contender("a raw direct read", raw_direct_read, [path], make_cold),
+            Contender("the same with one copy of each chunk", copying_read, [path], make_cold),
             fresh_bytes=path.stat().st_size // 4,
         )
     bench.compare("stream four budgets, cold", ours, raw, 1 / 1.25)
+    bench.compare("stream four budgets, cold", ours, copying)
 
 
 def bench_equal_content(bench: Bench) -> None:

@@ -1,12 +1,14 @@
 """Every feature at each size and on unusual shapes, and the costs of starting."""
 
+import ctypes.util
 import os
+import subprocess
 import sys
 import tempfile
 from unittest import mock
 
 from bench.contenders import command_line, cpp_client, safetensors_load, self_timed, weightd_load
-from bench.harness import Bench, Contender
+from bench.harness import Bench, Contender, Timed, daemon, format_seconds
 from bench.sweep import Sweep
 from bench.sweep_models import checkpoint
 
@@ -53,6 +55,33 @@ def bench_auto_start(bench: Bench) -> None:
         )
     for ours in interfaces:
         bench.judge(f"1 MB: first load, which starts the daemon, {ours.name}", ours, [peer])
+
+
+def empty_program() -> Timed:
+    return lambda: subprocess.run(["true"], stdout=subprocess.PIPE, check=True)
+
+
+def loading_library(name: str) -> Contender:
+    code = (
+        "import ctypes, sys, time; start = time.perf_counter(); ctypes.CDLL(sys.argv[1]);"
+        "print(time.perf_counter() - start)"
+    )
+    command = [sys.executable, "-c", code, ctypes.util.find_library(name)]
+    return Contender(f"loading lib{name}", self_timed, command)
+
+
+def bench_fixed_costs(bench: Bench) -> None:
+    """What a row pays before any work on a checkpoint."""
+    with daemon():
+        costs = bench.measure(
+            Contender("a process's first gRPC call, with its connection", cpp_client, ["call"]),
+            Contender("running an empty program", empty_program),
+            Contender("`weightctl --version`", command_line, ["--version"]),
+            *map(loading_library, ("protobuf", "hwy", "grpc++")),
+            forked=True,
+        )
+    for cost in costs:
+        bench.row(cost.name, format_seconds(cost.seconds), "", "", "", None)
 
 
 def bench_small(bench: Bench) -> None:

@@ -15,6 +15,28 @@
 
 using namespace weightd;
 
+namespace {
+
+// Reads each chunk to the start of a scratch buffer, and passes the whole buffer to `use`.
+int ReadChunks(const char* path, size_t threads, uint64_t chunk_bytes, void (*use)(MutableBytes)) {
+  const UniqueFd file(::open(path, O_RDONLY | O_DIRECT));
+  if (!file.valid()) return 1;
+  const uint64_t size = ::lseek(file.get(), 0, SEEK_END);
+  const auto read = [&](size_t chunk) -> Status {
+    WEIGHTD_ASSIGN_OR_RETURN(const Scratch buffer, Scratch::Borrow());
+    const uint64_t offset = chunk * chunk_bytes;
+    const ssize_t count = ::pread(file.get(), buffer.bytes().data(), chunk_bytes, offset);
+    if (!std::cmp_equal(count, std::min(chunk_bytes, size - offset))) {
+      return SystemError("the read failed");
+    }
+    use(buffer.bytes());
+    return OkStatus();
+  };
+  return ParallelFor(AlignUp(size, chunk_bytes) / chunk_bytes, threads, read).raw_code();
+}
+
+}  // namespace
+
 void TouchPages(const std::byte* data, size_t size) {
   const volatile std::byte* const bytes = data;
   for (size_t at = 0; at < size; at += 4 * kKiB) static_cast<void>(std::byte{bytes[at]});
@@ -51,18 +73,11 @@ int CopyInParallel(const std::byte* source, size_t size, bool shared) {
 }
 
 int ReadDirect(const char* path, size_t threads) {
-  const UniqueFd file(::open(path, O_RDONLY | O_DIRECT));
-  if (!file.valid()) return 1;
-  const uint64_t size = ::lseek(file.get(), 0, SEEK_END);
-  return ParallelFor(AlignUp(size, Scratch::kBytes) / Scratch::kBytes, threads,
-                     [&](size_t chunk) -> Status {
-                       WEIGHTD_ASSIGN_OR_RETURN(const Scratch buffer, Scratch::Borrow());
-                       const ssize_t count = ::pread(file.get(), buffer.bytes().data(),
-                                                     Scratch::kBytes, chunk * Scratch::kBytes);
-                       return std::cmp_equal(
-                                  count, std::min(Scratch::kBytes, size - chunk * Scratch::kBytes))
-                                  ? OkStatus()
-                                  : SystemError("the read failed");
-                     })
-      .raw_code();
+  return ReadChunks(path, threads, Scratch::kBytes, [](MutableBytes) {});
+}
+
+int ReadDirectAndCopy(const char* path, size_t threads) {
+  constexpr uint64_t kHalf = Scratch::kBytes / 2;
+  return ReadChunks(path, threads, kHalf,
+                    [](MutableBytes buffer) { std::memcpy(&buffer[kHalf], buffer.data(), kHalf); });
 }

@@ -1,10 +1,15 @@
 // Uses one feature of the C++ libraries once, and prints how many seconds it took.
+#include <sys/mman.h>
+
 #include <chrono>
 #include <string>
 #include <vector>
 
 #include "bench/native/probes.h"
+#include "client/cpp/admin.h"
 #include "client/cpp/tensors_container.h"
+#include "common/base/parallel.h"
+#include "common/os/mapping.h"
 #include "common/writers/checkpoint_writer.h"
 #include "common/writers/convert.h"
 
@@ -15,7 +20,8 @@ using Clock = std::chrono::steady_clock;
 using Seconds = std::chrono::duration<double>;
 
 constexpr std::string_view kUsage =
-    "usage: timed_client load|cast|get|list|touch CHECKPOINT, or save|convert CHECKPOINT FOLDER";
+    "usage: timed_client load|cast|get|list|map CHECKPOINT, save|convert CHECKPOINT FOLDER, or "
+    "call";
 
 void Touch(const TensorsContainer::NamedTensors& tensors) {
   for (const auto& [name, tensor] : tensors) TouchPages(tensor.data(), tensor.nbytes());
@@ -56,11 +62,40 @@ StatusOr<Seconds> TimeList(const std::string& path) {
   return Clock::now() - start;
 }
 
-// The limit of an attach: reading the pages with nothing left to map.
-StatusOr<Seconds> TimeTouch(const std::string& path) {
-  WEIGHTD_ASSIGN_OR_RETURN(const auto tensors, LoadAndTouch(path));
+// The pages under the tensors, with neighbours joined.
+std::vector<MutableBytes> PagesOf(const TensorsContainer::NamedTensors& tensors) {
+  std::vector<MutableBytes> runs;
+  for (const auto& [name, tensor] : tensors) {
+    std::byte* begin = tensor.data() - reinterpret_cast<uintptr_t>(tensor.data()) % PageBytes();
+    if (!runs.empty() && begin >= runs.back().data() &&
+        begin < std::to_address(runs.back().end())) {
+      begin = runs.back().data();
+      runs.pop_back();
+    }
+    runs.emplace_back(begin, tensor.data() + tensor.nbytes());
+  }
+  return runs;
+}
+
+// The limit of an attach: any new process must fill its page tables, and then read the pages.
+StatusOr<Seconds> TimeMap(const std::string& path) {
+  WEIGHTD_ASSIGN_OR_RETURN(auto checkpoint, TensorsContainer::open(path));
+  WEIGHTD_ASSIGN_OR_RETURN(const auto tensors, checkpoint.load_all());
+  const std::vector<MutableBytes> runs = PagesOf(tensors);
+  for (const MutableBytes run : runs) ::madvise(run.data(), run.size(), MADV_DONTNEED);
+  const size_t threads = checkpoint.total_bytes() < kGiB ? 1 : ProcessorCount();
   const auto start = Clock::now();
+  WEIGHTD_RETURN_IF_ERROR(ParallelFor(runs.size(), threads, [&](size_t index) {
+    ::madvise(runs[index].data(), runs[index].size(), MADV_POPULATE_READ);
+    return OkStatus();
+  }));
   Touch(tensors);
+  return Clock::now() - start;
+}
+
+StatusOr<Seconds> TimeFirstCall() {
+  const auto start = Clock::now();
+  WEIGHTD_RETURN_IF_ERROR(GetStats().status());
   return Clock::now() - start;
 }
 
@@ -101,12 +136,13 @@ StatusOr<Seconds> TimeConvert(const std::string& path, const std::string& folder
 }
 
 StatusOr<Seconds> Time(const std::vector<std::string>& words) {
+  if (words == std::vector<std::string>{"call"}) return TimeFirstCall();
   if (words.size() == 2) {
     if (words[0] == "load") return TimeLoad(words[1], "");
     if (words[0] == "cast") return TimeLoad(words[1], "float32");
     if (words[0] == "get") return TimeGet(words[1]);
     if (words[0] == "list") return TimeList(words[1]);
-    if (words[0] == "touch") return TimeTouch(words[1]);
+    if (words[0] == "map") return TimeMap(words[1]);
   } else if (words.size() == 3) {
     if (words[0] == "save") return TimeSave(words[1], words[2]);
     if (words[0] == "convert") return TimeConvert(words[1], words[2]);

@@ -1,4 +1,4 @@
-// A weightctl command. Each has a file of its own and registers itself:
+// A weightctl command. Each registers itself:
 //
 //   const Registration kLoad({.name = "load", .help = "...", .parameters = {...}, .run = Load});
 #pragma once

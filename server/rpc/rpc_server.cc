@@ -6,13 +6,12 @@
 #include <grpcpp/server_builder.h>
 #include <grpcpp/server_posix.h>
 
-#include "absl/strings/numbers.h"
-#include "absl/strings/strip.h"
 #include "absl/synchronization/mutex.h"
 #include "common/ipc/packet.h"
 #include "common/ipc/socket_options.h"
 #include "common/ipc/wire.h"
 #include "server/log/log.h"
+#include "server/rpc/thread_counter.h"
 #include "weightd/v1/weightd.grpc.pb.h"
 
 namespace weightd {
@@ -231,36 +230,6 @@ class Service final : public v1::Weightd::Service {
   Daemon& daemon_;
 };
 
-// Counts each thread that serves a call, of any service, against the user of its connection.
-// ResourceQuota::SetMaxThreads would let one user take the threads of all.
-class ThreadCounter final : public grpc::Server::GlobalCallbacks {
- public:
-  explicit ThreadCounter(Quota& threads) : threads_(threads) {}
-
-  void PreSynchronousRequest(Context* context) override {
-    int socket = -1;
-    const bool known = absl::SimpleAtoi(absl::StripPrefix(context->peer(), "fd:"), &socket);
-    const std::optional<ucred> peer = PeerOf(known ? socket : -1);
-    // Calls whose connection has gone share the quota of a user that does not exist.
-    StatusOr<Ticket> ticket = threads_.Take(peer ? peer->uid : static_cast<uid_t>(-1));
-    if (ticket.ok()) {
-      Held() = *std::move(ticket);
-      return;
-    }
-    LogWarning("refusal", MessageOf(ticket.status()));
-    context->TryCancel();
-  }
-  void PostSynchronousRequest(Context*) override { Held().reset(); }
-
- private:
-  static Ticket& Held() {
-    thread_local Ticket ticket;
-    return ticket;
-  }
-
-  Quota& threads_;
-};
-
 }  // namespace
 
 RpcServer::RpcServer(Daemon& daemon)
@@ -268,8 +237,7 @@ RpcServer::RpcServer(Daemon& daemon)
   // Debian builds abseil with its deadlock detector on, which takes one global lock at every lock
   // of gRPC's.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
-  // Never deleted here: grpc++ keeps it in a shared_ptr, whatever its header says.
-  grpc::Server::SetGlobalCallbacks(new ThreadCounter(daemon.quotas.threads));
+  CountCallThreads(daemon.quotas.threads);
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
