@@ -26,6 +26,7 @@ LoadedTensors::LoadedTensors(std::unique_ptr<RemoteCheckpoint> remote, Location 
 
 StatusOr<std::vector<LoadedTensors::Hold>> LoadedTensors::Materialize(
     std::span<const uint32_t> tensors, const ProgressFunction& progress) {
+  WEIGHTD_RETURN_IF_ERROR(CheckMappedFiles(tensors));
   std::vector<Hold> result(tensors.size());
   std::vector<uint32_t> unmapped;
   // Fills in what is mapped, and lists the tensors that are not.
@@ -111,6 +112,7 @@ StatusOr<std::vector<Memory>> LoadedTensors::Map(std::span<const uint32_t> segme
 StatusOr<Memory> LoadedTensors::Pristine(uint32_t index) {
   const Header::Tensor& tensor = header().tensors[index];
   if (tensor.info.nbytes == 0) return nullptr;
+  WEIGHTD_RETURN_IF_ERROR(CheckMappedFiles({&index, 1}));
   Memory segment;
   bool in_a_run = false;
   {
@@ -195,6 +197,18 @@ Status LoadedTensors::Preload(bool pin, const ProgressFunction& progress) {
     v1::Empty response;
     return checkpoint.session()->Call("Pin", request, response);
   });
+}
+
+Status LoadedTensors::CheckMappedFiles(std::span<const uint32_t> tensors) const {
+  std::optional<uint32_t> checked;
+  for (const uint32_t index : tensors) {
+    const Header::Tensor& tensor = header().tensors[index];
+    if (tensor.info.nbytes == 0) continue;
+    const std::optional<FileRange>& range = header().segments[tensor.segment].in_place;
+    if (!range || std::exchange(checked, range->source) == range->source) continue;
+    WEIGHTD_RETURN_IF_ERROR(remote_->sources()[range->source].file->CheckUnchanged());
+  }
+  return OkStatus();
 }
 
 void LoadedTensors::ForgetAwaited(uint32_t tensor) {

@@ -35,6 +35,9 @@ class LoadedTensors {
   StatusOr<Memory> Pristine(uint32_t tensor);
   void DropPristine();
 
+  // A mapping that is here already shows whatever has been written to its file since.
+  Status CheckMappedFiles(std::span<const uint32_t> tensors) const;
+
   // Only a hint, so it fails only when interrupted.
   Status Prefetch(std::span<const uint32_t> tensors, const Place& where);
 

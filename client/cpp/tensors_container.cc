@@ -180,6 +180,7 @@ StatusOr<std::shared_ptr<const Quantization>> TensorsContainer::load_into(std::s
   WEIGHTD_RETURN_IF_ERROR(WithContext(CheckTarget(info, target, where), Quote(name)));
   WEIGHTD_ASSIGN_OR_RETURN(const Memory memory, loaded->Pristine(index));
   WEIGHTD_RETURN_IF_ERROR(CopyInto(MakeTensor(index, memory), target, where.stream));
+  WEIGHTD_RETURN_IF_ERROR(loaded->CheckMappedFiles({&index, 1}));
   return info.quantization;
 }
 

@@ -8,6 +8,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 
 #include "common/base/mutex.h"
 #include "common/os/file.h"
@@ -27,16 +28,26 @@ class WriteWatch {
   // Whether a writer has the file or has had it since. False for an era from anywhere else.
   bool WrittenSince(const File& file, uint64_t era);
 
+  // Stamps miss one change: a rewrite with restored times, if a change of links follows it. A guard
+  // on the file sees that. It is 0 where none can be set, and lapses after some thousand others.
+  uint64_t Guard(const File& file);
+  // Whether the stamps have moved from `guarded`, and the guard saw a write.
+  bool RewrittenSince(const File& file, const FileIdentity& guarded, uint64_t guard);
+
   // For a takeover. The descriptor is negative if there is no instance.
   int descriptor() const;
   uint32_t id() const;
   void Inherit(UniqueFd descriptor, uint32_t id);
 
  private:
+  std::optional<uint64_t> Watch(const File& file, uint32_t events);
+  bool IsOurs(uint64_t era) const;
+
   mutable Mutex mutex_;
   UniqueFd inotify_ ABSL_GUARDED_BY(mutex_);
   uint32_t id_ ABSL_GUARDED_BY(mutex_);  // The upper half of each era.
   uint32_t first_id_ ABSL_GUARDED_BY(mutex_);
+  std::set<int> guards_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace weightd

@@ -92,11 +92,14 @@ StatusOr<std::shared_ptr<Checkpoint>> Catalog::Open(Sources sources, const v1::O
   }
   parts.model = entry.model;
   if (parts.model == nullptr || parts.model->inherited) {
-    WEIGHTD_ASSIGN_OR_RETURN(parts.model, BuildModel(sources, resume, request, parts.label));
+    WEIGHTD_ASSIGN_OR_RETURN(parts.model, BuildModel(sources, resume, request, parts.label, watch));
   }
   if (request.has_resume() && request.resume().manifest_hash() != parts.model->manifest_hash) {
     return VersionError("the restarted daemon lays {} out differently; open it again",
                         Quote(parts.label));
+  }
+  for (int index = 0; index < resume.versions_size(); ++index) {
+    resume.mutable_versions(index)->set_guard(parts.model->guards[index]);
   }
   resume.set_manifest_hash(parts.model->manifest_hash);
   response.set_format(parts.model->format);

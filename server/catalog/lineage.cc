@@ -59,9 +59,13 @@ class Lineage final : public SegmentSource {
     for (const Segment::Member& member : model_->segments[segment_].members) {
       for (const Piece& piece : model_->plan.recipes[member.recipe].pieces) {
         const uint32_t source = model_->storages[piece.storage].range.source;
-        if (model_->eras[source] == 0 || std::exchange(checked, source) == source) continue;
+        if (std::exchange(checked, source) == source) continue;
         const File& file = storages_->source(source).file();
-        if (places_.write_watch().WrittenSince(file, model_->eras[source])) return file.Changed();
+        WriteWatch& watch = places_.write_watch();
+        if (watch.WrittenSince(file, model_->eras[source]) ||
+            watch.RewrittenSince(file, file.identity(), model_->guards[source])) {
+          return file.Changed();
+        }
       }
     }
     return OkStatus();

@@ -140,9 +140,14 @@ void DescribeSegments(std::span<const std::string> versions, bool built, Model& 
 StatusOr<std::shared_ptr<const Model>> BuildModel(const Sources& sources,
                                                   const v1::Resumption& settled,
                                                   const v1::OpenRequest& request,
-                                                  const std::string& label) {
-  WEIGHTD_ASSIGN_OR_RETURN(Manifest manifest, ReadManifest(sources, request.variant()));
+                                                  const std::string& label, WriteWatch& watch) {
   auto model = std::make_shared<Model>();
+  for (const v1::FileVersion& version : settled.versions()) {
+    const File& file = *sources[model->eras.size()].file;
+    model->eras.push_back(version.era());
+    model->guards.push_back(version.era() == 0 ? watch.Guard(file) : 0);
+  }
+  WEIGHTD_ASSIGN_OR_RETURN(Manifest manifest, ReadManifest(sources, request.variant()));
   model->format = manifest.format;
   model->metadata_json = std::move(manifest.metadata_json);
   model->storages = std::move(manifest.storages);
@@ -152,7 +157,6 @@ StatusOr<std::shared_ptr<const Model>> BuildModel(const Sources& sources,
   model->segments = PackSegments(model->plan, model->storages,
                                  {.largest_segment = settled.largest_segment(),
                                   .in_place = request.placement() == v1::PLACEMENT_MAPPED});
-  for (const v1::FileVersion& version : settled.versions()) model->eras.push_back(version.era());
   RunBoth(
       model->plan.tensors.size(),
       [&] {

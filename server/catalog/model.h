@@ -8,6 +8,7 @@
 
 #include "common/formats/source.h"
 #include "common/layout/segments.h"
+#include "common/os/write_watch.h"
 #include "server/loader/segment_source.h"
 #include "weightd/v1/weightd.pb.h"
 
@@ -17,8 +18,9 @@ struct Model {
   std::string format;
   std::string metadata_json;
   std::vector<Storage> storages;
-  std::vector<uint64_t> eras;  // Of each source: see write_watch.h.
-  Plan plan;                   // Only its recipes: the pages have the tensors.
+  std::vector<uint64_t> eras;    // Of each source: see write_watch.h.
+  std::vector<uint64_t> guards;  // Likewise.
+  Plan plan;                     // Only its recipes: the pages have the tensors.
   uint64_t tensor_count = 0;
   std::vector<Segment> segments;
   std::vector<SegmentId> segment_ids;  // In domain 0.
@@ -32,6 +34,6 @@ struct Model {
 StatusOr<std::shared_ptr<const Model>> BuildModel(const Sources& sources,
                                                   const v1::Resumption& settled,
                                                   const v1::OpenRequest& request,
-                                                  const std::string& label);
+                                                  const std::string& label, WriteWatch& watch);
 
 }  // namespace weightd

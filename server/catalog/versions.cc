@@ -59,6 +59,7 @@ Status CheckSameVersions(const Sources& sources, const v1::Resumption& earlier, 
     const File& file = *sources[index].file;
     if (!FromWire(version).SameBytesAs(file.identity()) ||
         watch.WrittenSince(file, version.era()) ||
+        watch.RewrittenSince(file, FromWire(version), version.guard()) ||
         (version.has_writer() && WriteTraceOf(file) != WriteTrace::kStamp)) {
       return file.Changed();
     }

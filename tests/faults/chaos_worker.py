@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import multiprocessing
 import os
 import random
@@ -22,6 +23,7 @@ TENSORS = 4
 FILE_ERRORS = (FileNotFoundError, weightd.CheckpointChangedError, weightd.CorruptCheckpointError)
 ERRORS = (*FILE_ERRORS, weightd.OutOfMemoryError, weightd.DaemonUnavailableError)
 TRIES = 3  # A call gives up when it has lost this many daemons.
+SESSION_SOCKETS = 2
 FORK = multiprocessing.get_context("fork")
 
 
@@ -136,11 +138,24 @@ def exiting(books):
     os._exit(0)
 
 
+def leftovers(folder):
+    """This process's descriptors, and its mappings of segments and checkpoints."""
+    gc.collect()
+    with open("/proc/self/maps") as maps:
+        mappings = sum("memfd:weightd" in line or str(folder) in line for line in maps)
+    return len(os.listdir("/proc/self/fd")), mappings
+
+
 def work(folder, seed, books, slot):
     rng = random.Random(seed)
     tally = books.tallies[slot]
     with exiting(books):
+        baseline = leftovers(folder)
         while not books.stop.value:
             Visit(books, tally, rng.randrange(MODELS)).run(folder, rng)
             tally.last_round_at = time.monotonic()
             tally.rounds += 1
+            if tally.rounds % 20 == 0:
+                descriptors, mappings = leftovers(folder)
+                assert descriptors <= baseline[0] + SESSION_SOCKETS, "a worker leaks descriptors"
+                assert mappings == baseline[1], "a worker leaks mappings"

@@ -255,3 +255,11 @@ def test_safe_open_loops_over_a_file_larger_than_the_budget(tight, tmp_path):
             assert numpy.array_equal(file.get_tensor(name), array)
         later = file.get_slice("layer.000")
     assert later[5] == expected["layer.000"][5]
+
+
+def test_safe_open_loops_over_tensors_that_fit_only_one_at_a_time(start_daemon, tmp_path):
+    start_daemon("--host-budget", "32MiB", "--lease-wait", "0")
+    expected = save_random(tmp_path / "model", 3, 20 * MIB)
+    with weightd.safe_open(tmp_path / "model", "pt") as file:
+        for name, array in expected.items():
+            assert (file.get_tensor(name).numpy() == array).all()

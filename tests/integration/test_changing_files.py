@@ -4,6 +4,7 @@ import mmap
 import os
 import threading
 import time
+from contextlib import ExitStack
 
 import numpy
 import pytest
@@ -11,6 +12,7 @@ from safetensors.numpy import save
 
 import weightd
 from support.checkpoints import MIB, assert_same, random_state, save_random
+from support.daemon import Daemon
 
 
 def load(path):
@@ -54,6 +56,35 @@ def test_an_open_container_outlives_its_path(daemon, tmp_path, change, placement
     with weightd.open(tmp_path / "model", framework="numpy", placement=placement) as checkpoint:
         change(tmp_path / "model")
         assert_same(checkpoint.load_all(), expected)
+
+
+@pytest.mark.parametrize("take_over", [False, True])
+@pytest.mark.parametrize("hide", [os.unlink, lambda path: os.link(path, f"{path}.link")])
+def test_a_change_of_links_does_not_hide_a_rewrite(daemon, tmp_path, hide, take_over):
+    save_random(tmp_path / "model")
+    with weightd.open(tmp_path / "model", framework="numpy") as checkpoint, ExitStack() as stack:
+        if take_over:
+            stack.callback(Daemon(daemon.socket, "--takeover").kill)
+            daemon.process.wait(20)
+        rewrite_with_the_old_times(tmp_path / "model")
+        hide(tmp_path / "model")
+        with pytest.raises(weightd.CheckpointChangedError):
+            checkpoint.load_all()
+
+
+@pytest.mark.parametrize("change", [rewrite, shrink])
+def test_a_segment_that_is_mapped_already_does_not_hide_a_change(daemon, tmp_path, change):
+    first, second, third, _ = expected = save_random(tmp_path / "model")
+    target = numpy.empty_like(expected[first])
+    with weightd.open(tmp_path / "model", framework="numpy", placement="mapped") as checkpoint:
+        checkpoint.get(first)
+        checkpoint.load_into(first, target)
+        checkpoint.load_into(second, target)
+        change(tmp_path / "model")
+        with pytest.raises(weightd.CheckpointChangedError):
+            checkpoint.load_into(third, target)
+        with pytest.raises(weightd.CheckpointChangedError):
+            checkpoint.get(third)
 
 
 def test_each_version_of_a_path_gives_its_own_bytes(daemon, tmp_path):

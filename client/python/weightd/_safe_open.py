@@ -14,6 +14,10 @@ if TYPE_CHECKING:
     from weightd._container import TensorsContainer
     from weightd._frameworks import Device
 
+# Holding on to a neighbour saves mapping their segment again. Beside a tensor this large that costs
+# little, and the budget may not have room for both.
+_LARGE_BYTES = 4 * 2**20
+
 
 class _Reader:
     """Holds only the latest tensor, so that a loop over a file of any size fits the budget."""
@@ -23,6 +27,9 @@ class _Reader:
         self._held: str | None = None
 
     def get(self, name: str) -> Any:
+        previous = None if self._held == name else self._held
+        if previous and max(map(self.checkpoint.entry_bytes, (previous, name))) >= _LARGE_BYTES:
+            self.checkpoint.release(previous)
         tensor = self.checkpoint.get(name)
         previous, self._held = self._held, name
         if previous is not None and previous != name:
