@@ -13,6 +13,10 @@ namespace {
 
 constexpr std::chrono::milliseconds kTick{40};
 
+// The daemon ends a session whose replies outgrow a small buffer. There are two, so that a signal
+// handler can make a request while its thread waits to send one.
+constexpr size_t kMostUnanswered = 2;
+
 Status Silent() { return DaemonUnavailableError("the daemon does not answer"); }
 Status Lost() { return DaemonUnavailableError("the daemon closed the session"); }
 
@@ -24,23 +28,25 @@ StatusOr<SessionSocket::Reply> SessionSocket::Exchange(v1::SessionRequest reques
   if (!socket_.valid()) return Lost();
   Exchanges& exchanges = *exchanges_;
   const uint64_t posted = posted_;
-  {
-    MutexLock lock(session_mutex);
+  WEIGHTD_RETURN_IF_ERROR(ReadUntil(exchanges, deadline, [&]() WEIGHTD_LOCKED {
+    if (exchanges.unanswered == kMostUnanswered) return false;
+    ++exchanges.unanswered;
     request.set_sequence(++exchanges.sequence);
     exchanges.expected.try_emplace(request.sequence());
-  }
+    return true;
+  }));
+  const Status sent = Send(request.SerializeAsString(), descriptors, deadline);
   const absl::Cleanup forget = [&] {
     MutexLock lock(session_mutex);
     exchanges.expected.erase(request.sequence());
+    if (!sent.ok()) --exchanges.unanswered;
   };
-  WEIGHTD_RETURN_IF_ERROR(Send(request.SerializeAsString(), descriptors, deadline));
+  WEIGHTD_RETURN_IF_ERROR(sent);
   std::optional<Reply> reply;
-  while (true) {
-    WEIGHTD_ASSIGN_OR_RETURN(reply, Receive(exchanges, request.sequence()));
-    if (reply) break;
-    if (deadline && std::chrono::steady_clock::now() > *deadline) return Silent();
-    WEIGHTD_RETURN_IF_ERROR(CheckInterrupt());
-  }
+  WEIGHTD_RETURN_IF_ERROR(ReadUntil(exchanges, deadline, [&]() WEIGHTD_LOCKED {
+    reply.swap(exchanges.expected[request.sequence()]);
+    return reply.has_value();
+  }));
   confirmed_ = posted;
   WEIGHTD_RETURN_IF_ERROR(Status(static_cast<absl::StatusCode>(reply->message.error_code()),
                                  reply->message.error_message()));
@@ -50,24 +56,32 @@ StatusOr<SessionSocket::Reply> SessionSocket::Exchange(v1::SessionRequest reques
   return *std::move(reply);
 }
 
-StatusOr<std::optional<SessionSocket::Reply>> SessionSocket::Receive(Exchanges& exchanges,
-                                                                     uint64_t sequence) {
+Status SessionSocket::ReadUntil(Exchanges& exchanges, Deadline deadline, Condition done) {
+  if (MutexLock lock(session_mutex); done()) return OkStatus();
+  while (true) {
+    WEIGHTD_ASSIGN_OR_RETURN(const bool is_done, ReadUntilPause(exchanges, done));
+    if (is_done) return OkStatus();
+    if (deadline && std::chrono::steady_clock::now() > *deadline) return Silent();
+    WEIGHTD_RETURN_IF_ERROR(CheckInterrupt());
+  }
+}
+
+StatusOr<bool> SessionSocket::ReadUntilPause(Exchanges& exchanges, Condition done) {
   const std::unique_lock reading(exchanges.reading, std::chrono::system_clock::now() + kTick);
   while (true) {
-    if (MutexLock lock(session_mutex); exchanges.expected[sequence]) {
-      return std::move(exchanges.expected[sequence]);
-    }
-    if (!reading || Poll(socket_.get(), POLLIN, kTick) <= 0) return std::nullopt;
+    if (MutexLock lock(session_mutex); done()) return true;
+    if (!reading || Poll(socket_.get(), POLLIN, kTick) <= 0) return false;
     Packet packet;
     const Transfer received = ReceivePacket(socket_.get(), packet);
     if (received == Transfer::kClosed) return Lost();
-    if (received == Transfer::kWouldBlock) return std::nullopt;
+    if (received == Transfer::kWouldBlock) return false;
     Reply reply{.descriptors = std::move(packet.descriptors),
                 .descriptors_lost = packet.descriptors_lost};
     if (!reply.message.ParseFromString(packet.bytes)) {
       return VersionError("the program behind the socket is not a weightd daemon");
     }
     MutexLock lock(session_mutex);
+    if (reply.message.sequence() != 0) --exchanges.unanswered;  // Else it refuses what was posted.
     const auto waiting = exchanges.expected.find(reply.message.sequence());
     if (waiting != exchanges.expected.end()) waiting->second = std::move(reply);  // Or it gave up.
   }

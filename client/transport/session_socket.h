@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "client/transport/fork_locks.h"
 #include "client/transport/wait.h"
 #include "common/ipc/packet.h"
@@ -54,6 +55,7 @@ class SessionSocket {
     // that may wait for another exchange.
     std::timed_mutex reading;
     uint64_t sequence ABSL_GUARDED_BY(session_mutex) = 0;
+    size_t unanswered ABSL_GUARDED_BY(session_mutex) = 0;  // Also where the caller has given up.
     std::map<uint64_t, std::optional<Reply>> expected ABSL_GUARDED_BY(session_mutex);
   };
   struct Unsent {
@@ -62,8 +64,11 @@ class SessionSocket {
   };
 
   Status Send(const std::string& bytes, std::span<const int> descriptors, Deadline deadline);
-  // Reads replies until the one to `sequence`, or until there is a pause.
-  StatusOr<std::optional<Reply>> Receive(Exchanges& exchanges, uint64_t sequence);
+  // Asked under `session_mutex`, and not again once it has held.
+  using Condition = absl::FunctionRef<bool()>;
+  // Reads replies, for every thread, until `done`.
+  Status ReadUntil(Exchanges& exchanges, Deadline deadline, Condition done);
+  StatusOr<bool> ReadUntilPause(Exchanges& exchanges, Condition done);
 
   UniqueFd socket_;  // Changes only in a child, while it has one thread.
   // A child leaks its parent's, which another thread may have been using.

@@ -70,10 +70,12 @@ StatusOr<std::vector<Mapping>> Mapping::CreateEach(std::span<const UniqueFd> fil
 
 StatusOr<Mapping> Mapping::CreateAt(std::byte* address, int fd, uint64_t offset, uint64_t length,
                                     Access access) {
+  const bip::mode_t mode = access == Access::kShared     ? bip::read_write
+                           : access == Access::kReadOnly ? bip::read_private
+                                                         : bip::copy_on_write;
   try {
     return Mapping(std::make_unique<bip::mapped_region>(
-        MappableDescriptor{fd}, access == Access::kShared ? bip::read_write : bip::copy_on_write,
-        offset, length, address, MAP_FIXED | MAP_NORESERVE));
+        MappableDescriptor{fd}, mode, offset, length, address, MAP_FIXED | MAP_NORESERVE));
   } catch (const bip::interprocess_exception& error) {
     return ErrnoError(error.get_native_error(), "mapping " + FormatBytes(length));
   }

@@ -35,6 +35,7 @@ class Mapping {
   enum class Access {
     kCopyOnWrite,  // Writes stay in this mapping.
     kShared,       // Writes reach the file.
+    kReadOnly,
   };
 
   // `length` is not zero.

@@ -19,7 +19,7 @@ bool IsResident(const Mapping& view, uint64_t offset) {
 // file or may write it.
 bool MincoreIsTruthful(const File& file) {
   const StatusOr<Mapping> past_end = Mapping::Create(
-      file.descriptor(), AlignUp(file.size(), kGiB) + kGiB, 1, Mapping::Access::kCopyOnWrite);
+      file.descriptor(), AlignUp(file.size(), kGiB) + kGiB, 1, Mapping::Access::kReadOnly);
   return past_end.ok() && !IsResident(*past_end, 0);
 }
 
@@ -38,7 +38,7 @@ bool CanReadWithoutWaiting(const File& file, uint64_t offset) {
 PageCacheProbe::PageCacheProbe(const File& file) : file_(file) {
   if (file.size() == 0 || !MincoreIsTruthful(file)) return;
   StatusOr<Mapping> view =
-      Mapping::Create(file.descriptor(), 0, file.size(), Mapping::Access::kCopyOnWrite);
+      Mapping::Create(file.descriptor(), 0, file.size(), Mapping::Access::kReadOnly);
   if (view.ok()) view_ = *std::move(view);
 }
 

@@ -111,14 +111,15 @@ StatusOr<std::unique_ptr<SegmentBuilder>> Cache::Allocate(const Block& block) {
 
 // Other programs use the same memory, so the budget is no promise that there is room.
 bool Cache::FreeSomeFor(const Block& block) {
+  bool any = true;
   if (MutexLock lock(mutex_); evicted_.empty()) {
     Block* const victim =
         ledger_.Victim(block.lease_counts.empty() ? Priority::kBackground : Priority::kForeground);
-    if (victim == nullptr) return false;
-    EvictBlock(*victim, "an allocation failed");
+    any = victim != nullptr;
+    if (any) EvictBlock(*victim, "an allocation failed");
   }
-  FreeEvicted();
-  return true;
+  FreeEvicted();  // Also waits for what another thread is freeing.
+  return any;
 }
 
 void Cache::FinishLoad(Block& block, StatusOr<std::unique_ptr<SegmentMemory>> memory) {

@@ -43,13 +43,13 @@ struct OpenFiles {
   StorageReader reader;
 };
 
-void Remember(std::vector<std::string>& labels, const std::string& label) {
+}  // namespace
+
+void CatalogEntry::User::Remember(const std::string& label) {
   std::erase(labels, label);
   if (labels.size() == kMostLabels) labels.erase(labels.begin());
   labels.push_back(label);
 }
-
-}  // namespace
 
 Catalog::Catalog(Places& places, Quotas& quotas)
     : places_(places),
@@ -112,7 +112,7 @@ StatusOr<std::shared_ptr<Checkpoint>> Catalog::Open(Sources sources, const v1::O
     SweepSoon();
   }
   CatalogEntry::User& state = entry.users[user];
-  Remember(state.labels, parts.label);
+  state.Remember(parts.label);
   parts.storages = state.storages.lock();
   if (parts.storages == nullptr) {
     const auto open = std::make_shared<OpenFiles>(sources, *parts.model, std::move(files));

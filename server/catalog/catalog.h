@@ -26,6 +26,8 @@ struct CatalogEntry {
     bool configured = false;  // By --pin, and so only while that names this version.
   };
   struct User {
+    void Remember(const std::string& label);
+
     std::vector<std::string> labels;  // The latest last.
     // Shared by this user's opens, so that many workers cost the descriptors of one.
     std::weak_ptr<const StorageReader> storages;

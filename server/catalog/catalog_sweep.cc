@@ -73,7 +73,11 @@ void Catalog::DropSuperseded() {
       return cache->Supersede(SegmentIds(*view.entry->model, domain),
                               SegmentIds(*newer.entry->model, domain));
     });
-    if (superseded) view.entry->users.erase(view.user);
+    if (!superseded) continue;
+    for (const std::string& label : std::exchange(newer.state->labels, view.state->labels)) {
+      newer.state->Remember(label);
+    }
+    view.entry->users.erase(view.user);
   }
 }
 

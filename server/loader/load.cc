@@ -35,7 +35,10 @@ void Load::Abandon() {
 Status Load::FillChunk(size_t index, const Allocate& allocate, const FreeSome& free_some) {
   const auto with_memory = [&](const auto& step) {
     Status status = step();
-    while (OutOfMemoryError.Matches(status) && !stopped_ && free_some()) status = step();
+    // Even the last call may have waited while another thread freed enough.
+    for (bool more = true; more && OutOfMemoryError.Matches(status) && !stopped_; status = step()) {
+      more = free_some();
+    }
     return OutOfMemoryError.Matches(status) ? WithContext(status, source_->facts().label) : status;
   };
   std::call_once(allocated_, [&] {

@@ -21,9 +21,9 @@ class Load : public std::enable_shared_from_this<Load> {
   Load(std::shared_ptr<const SegmentSource> source, uint64_t footprint, ReadPool& pool,
        std::shared_ptr<ReadPool::Lane> lane);
 
-  // The functions are called on pool threads. Where memory runs out, the step is tried again for as
-  // long as `free_some` returns true. `done` is called once; after a failure, with the memory
-  // freed.
+  // The functions are called on pool threads. Where memory runs out, the step is tried again after
+  // each call of `free_some`, until that has returned false. `done` is called once; after a
+  // failure, with the memory freed.
   void Start(Allocate allocate, FreeSome free_some, Done done);
 
   // Skips the chunks that have not begun. The load then ends with InterruptedError.

@@ -49,6 +49,15 @@ def test_a_loaded_state_dict_does_not_follow_its_file(tmp_path, change):
     assert fingerprint(loaded) == fingerprint(saved.state_dict())
 
 
+def test_a_new_hard_link_while_a_model_loads_is_no_change(tmp_path):
+    hub.save_torch_model(saved := layers(), tmp_path)
+    model = layers()
+    link = (tmp_path / "model.safetensors", tmp_path / "backup")
+    model[3].register_load_state_dict_pre_hook(lambda *_: os.link(*link))
+    hub.load_torch_model(model, tmp_path)
+    assert fingerprint(model.state_dict()) == fingerprint(saved.state_dict())
+
+
 def test_empty_tensors_and_scalars_load_too(tmp_path):
     state = {**layers().state_dict(), "empty": torch.zeros(0, 2), "scalar": torch.tensor(3)}
     hub.save_torch_state_dict(state, tmp_path)

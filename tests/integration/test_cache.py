@@ -226,7 +226,8 @@ def test_configured_models_are_loaded_and_a_pin_moves_to_the_new_version(
     )
     daemon = start_daemon("--config", tmp_path / "weightd.toml")
     wait_until(lambda: "/absent" in daemon.log())
-    assert [(row["model"], row["pinned"]) for row in daemon.ps()] == [("a", True), ("b", False)]
+    expected = [("a", True), ("b", False)]
+    wait_until(lambda: [(row["model"], row["pinned"]) for row in daemon.ps()] == expected)
     new = save_random(first, 2, seed=9)
     assert_same(load("a"), new)
     wait_until(lambda: [r["resident_bytes"] for r in daemon.ps() if r["pinned"]] == [2 * MIB])

@@ -217,3 +217,14 @@ def test_a_child_of_a_build_inherits_no_memory_for_its_result(daemon, start_work
     worker = start_worker(code)
     assert [target for target in worker.hear() if "memfd:" in target] == []
     assert worker.hear() == [1, 1]
+
+
+def test_many_threads_keep_their_session_through_a_stall(daemon, model):
+    held = weightd.load_file(model, framework="numpy")
+    with ThreadPoolExecutor(64) as threads:
+        loads = threads.map(lambda _: len(weightd.load_file(model, framework="numpy")), range(1280))
+        daemon.process.send_signal(signal.SIGSTOP)
+        time.sleep(0.3)
+        daemon.process.send_signal(signal.SIGCONT)
+        assert set(loads) == {len(held)}
+    assert weightd.stats()["leases"] == 1

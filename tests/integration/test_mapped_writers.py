@@ -74,6 +74,18 @@ def test_opens_beside_a_writer_do_not_pile_up_or_hide_a_pin(daemon, path):
     assert weightd.stats()["host_resident_bytes"] == 0
 
 
+def test_a_name_outlasts_a_later_open_by_path_beside_a_writer(start_daemon, path):
+    save_random(path)
+    view = last_values(path)
+    daemon = start_daemon("--model", f"name={path}")
+    load("name")
+    load(path)
+    wait_until(lambda: len(daemon.ps()) == 1)
+    daemon.ctl("evict", "name")
+    assert weightd.stats()["host_resident_bytes"] == 0
+    del view
+
+
 def test_a_memfd_is_compared_each_time(daemon, path):
     expected = save_random(path)
     with open(os.memfd_create("model"), "wb", buffering=0) as file:

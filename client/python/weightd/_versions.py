@@ -12,11 +12,11 @@ _Path = str | os.PathLike[str]
 @contextmanager
 def unchanged(paths: Iterable[_Path]) -> Iterator[None]:
     """Raises if a file was written to or replaced during the block, also in place of its error."""
-    before = {os.fspath(path): _version(path) for path in paths}
+    before = {os.fspath(path): _stat(path) for path in paths}
 
     def check() -> None:
         for path, version in before.items():
-            if _version(path) != version:
+            if not _same_bytes(version, _stat(path)):
                 raise CheckpointChangedError(
                     f"{path!r} changed while it was loaded; load it again once it is fully written"
                 )
@@ -29,9 +29,19 @@ def unchanged(paths: Iterable[_Path]) -> Iterator[None]:
     check()
 
 
-def _version(path: _Path) -> tuple[int, ...] | None:
+def _stat(path: _Path) -> os.stat_result | None:
     try:
-        stats = os.stat(path)
+        return os.stat(path)
     except OSError:
         return None  # Whoever reads it reports that.
-    return stats.st_dev, stats.st_ino, stats.st_size, stats.st_mtime_ns, stats.st_ctime_ns
+
+
+def _same_bytes(before: os.stat_result | None, now: os.stat_result | None) -> bool:
+    if before is None or now is None:
+        return before is now
+    return (
+        os.path.samestat(before, now)
+        and (before.st_size, before.st_mtime_ns) == (now.st_size, now.st_mtime_ns)
+        # A new hard link moves ctime too.
+        and (before.st_ctime_ns == now.st_ctime_ns or before.st_nlink != now.st_nlink)
+    )
