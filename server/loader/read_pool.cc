@@ -128,7 +128,7 @@ void ReadPool::Work() {
   if (stopping_) has_work_.notify_all();
 }
 
-void ReadPool::RunNextTask(Lanes::iterator next) {
+void ReadPool::RunNextTask(const Lanes::iterator& next) {
   // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): its place in `lanes_` may go.
   const std::shared_ptr<Lane> lane = *next;
   Team& team = *lane->team_;

@@ -85,7 +85,7 @@ class ReadPool {
 
   size_t WidthOf(const Lane& lane) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Work();
-  void RunNextTask(Lanes::iterator next) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void RunNextTask(const Lanes::iterator& next) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Lanes::iterator NextLane() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Staff() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 

@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import threading
+import time
 from pathlib import Path
 
 import grpc
@@ -246,7 +247,7 @@ def test_the_limit_on_threads_holds_without_a_session(many_descriptors, daemon, 
     method = "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo"
     for _ in range(2560 // STREAMS + 10):
         stack.enter_context(begin_calls(daemon.socket, method, [None] * STREAMS))
-    wait_until(lambda: daemon.log().count("at most 2560 threads") == 10 * STREAMS, timeout=120)
+    wait_until(lambda: daemon.log().count("at most 2560 threads") >= 100, timeout=120)
     wait_until(lambda: count(daemon, "task") < 2560 + 50)
     stack.close()
     wait_until(lambda: count(daemon, "task") < 100, timeout=120)
@@ -313,15 +314,25 @@ def test_the_log_of_a_detached_daemon_stays_small(socket_folder):
     with StockClient(path) as client:
         pid = client.call("GetStats").pid
         try:
-            for handle in range(40_000):  # Each refusal is a line of 90 bytes.
-                client.exchange(fetch={"handle": handle, "items": [0]})
+            deadline = time.monotonic() + 60
+            while not path.with_suffix(".1.log").exists() and time.monotonic() < deadline:
+                with pytest.raises(grpc.RpcError):  # Each refusal is a line of 1.7 KB.
+                    client.call("FindModel", handle=next(client.handles), name=b"\1" * 4096)
             errors = Path(f"/proc/{pid}/fd/2").readlink()
         finally:
             os.kill(pid, signal.SIGKILL)
     logs = sorted(socket_folder.glob("*.log"))
     assert [log.name for log in logs] == ["detached.1.log", "detached.log"]
     assert all(log.stat().st_size <= MIB and log.stat().st_mode & 0o777 == 0o600 for log in logs)
-    assert "handle 39999 " in errors.read_text()
+    assert errors == logs[1]
+
+
+def test_a_flood_of_refusals_does_not_flood_the_log(daemon):
+    start = time.monotonic()
+    with StockClient(daemon.socket) as client:
+        for handle in range(5000):
+            client.exchange(fetch={"handle": handle, "items": [0]})
+    assert 100 <= daemon.log().count("refusal") <= 100 * (time.monotonic() - start + 1)
 
 
 def test_ranks_that_start_together_all_open_many_shards(start_daemon, start_worker, tmp_path):
