@@ -20,7 +20,6 @@ from typing import Any
 
 import psutil
 
-from bench import probes
 from bench.contenders import loading
 from bench.harness import BIN, ROOT, Bench, Contender, Result, Timed, drop_from_page_cache
 
@@ -167,8 +166,7 @@ def measure_mapping(
     drop_from_page_cache(path)
     faulted = bench.measure(*contenders, forked=forked)
     drop_from_page_cache(path)
-    probes.read_through(path)
-    just_read = bench.measure(*contenders, forked=forked)
+    just_read = bench.measure(*contenders, warm=path, forked=forked)
     for result in just_read:
         result.name += ", file just read"
     return list(zip(faulted, just_read, strict=True))

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from bench import worker
+from bench import probes, worker
 
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = ROOT / "build"
@@ -35,6 +35,7 @@ class Contender:
     `before` runs in this process ahead of each round, to set up the page cache or the daemon.
     `fresh_bytes` is how much new memory the case fills. A virtual machine gives idle memory back to
     its host, and then pays for the first touch, so that much is touched and freed beforehand.
+    A `warm` file is read through ahead of each round, since a kernel may reclaim idle page cache.
     A `forked` process comes from a server that has imported torch and safetensors and done nothing
     else. That saves the imports' time, and adds copy-on-write faults to the contender's own.
     """
@@ -44,11 +45,14 @@ class Contender:
     arguments: Sequence[object] = ()
     before: Callable[[], object] | None = None
     fresh_bytes: int = 0
+    warm: Path | None = None
     forked: bool = False
 
     def run(self) -> "Result":
         if self.before is not None:
             self.before()
+        if self.warm is not None:
+            probes.read_through(self.warm)
         call = json.dumps(
             [self.prepare.__module__, self.prepare.__name__, self.arguments], default=str
         )
@@ -87,10 +91,14 @@ class Bench:
         return folder / name
 
     def measure(
-        self, *contenders: Contender, fresh_bytes: int = 0, forked: bool = False
+        self,
+        *contenders: Contender,
+        fresh_bytes: int = 0,
+        warm: Path | None = None,
+        forked: bool = False,
     ) -> list[Result]:
         contenders = tuple(
-            replace(each, fresh_bytes=fresh_bytes, forked=forked) for each in contenders
+            replace(each, fresh_bytes=fresh_bytes, warm=warm, forked=forked) for each in contenders
         )
         rounds = [[contender.run() for contender in contenders] for _ in range(self.rounds + 1)]
         return [

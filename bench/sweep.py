@@ -23,6 +23,7 @@ from bench.cases.layout import load_then_float
 from bench.cases.writers import CHUNK_BYTES, raw_write, synced
 from bench.contenders import (
     command_line,
+    copying_read,
     cpp_client,
     raw_direct_read,
     safetensors_load,
@@ -158,12 +159,15 @@ class Sweep:
 
         with daemon():
             raw = Contender("a raw direct read", raw_direct_read, [path])
-            *ours, peer, limit = self._measure(*contenders, raw, before=make_cold, fresh_bytes=size)
+            copying = Contender("a direct read that copies each chunk", copying_read, [path])
+            *ours, peer, limit, copied = self._measure(
+                *contenders, raw, copying, before=make_cold, fresh_bytes=size
+            )
             self._judge("first load, cold", ours, [peer], limit)
-            probes.read_through(path)
+            self.bench.compare(f"{self.label}: first load, cold, Python", ours[0], copied)
             copy = Contender("a parallel copy to shared memory", parallel_copy, [size, True])
             *ours, peer, limit = self._measure(
-                *contenders, copy, before=self._forget, fresh_bytes=size
+                *contenders, copy, before=self._forget, fresh_bytes=size, warm=path
             )
             self._judge("first load, warm", ours, [peer], limit)
 
@@ -173,13 +177,13 @@ class Sweep:
             Contender("Python", weightd_load, [path, {"dtype": "float32"}]),
             Contender("C++", cpp_client, ["cast", path]),
         )
-        probes.read_through(path)
         with daemon():
             *first, peer, limit = self._measure(
                 *contenders,
                 Contender("`load_file` + `.float()`", load_then_float, [path]),
                 Contender("filling as much shared memory", parallel_fill, [size]),
                 before=self._forget,
+                warm=path,
                 fresh_bytes=size,
             )
             second = self._measure(*contenders)
@@ -188,7 +192,6 @@ class Sweep:
 
     def writing(self) -> None:
         path, size = self.path, self.path.stat().st_size
-        probes.read_through(path)
         with daemon(), tempfile.TemporaryDirectory(dir=self.bench.data) as folder:
 
             def empty_folder() -> None:
@@ -208,6 +211,7 @@ class Sweep:
                 ),
                 Contender("a raw write", least_write, [size, folder]),
                 before=empty_folder,
+                warm=path,
                 fresh_bytes=size,
             )
         self._judge("save, synced", [python, cpp], [saving], limit)
@@ -223,9 +227,10 @@ class Sweep:
         *contenders: Contender,
         before: Callable[[], object] | None = None,
         fresh_bytes: int = 0,
+        warm: Path | None = None,
     ) -> list[Result]:
         prepared = (replace(each, before=before) for each in contenders)
-        return self.bench.measure(*prepared, fresh_bytes=fresh_bytes, forked=True)
+        return self.bench.measure(*prepared, fresh_bytes=fresh_bytes, warm=warm, forked=True)
 
     def _judge(
         self,

@@ -4,7 +4,7 @@ import json
 import statistics
 import subprocess
 
-from bench import models, probes
+from bench import models
 from bench.contenders import loading, safetensors_load, weightd_load
 from bench.harness import (
     BUILD,
@@ -84,9 +84,9 @@ def bench_small_tensors(bench: Bench) -> None:
     path = models.small_tensors_file(bench)
     with daemon():
         weightctl("load", path)
-        probes.read_through(path)
         ours, peer = bench.measure(
             Contender("weightd", weightd_load, [path, None, False]),
             Contender("`load_file`", safetensors_load, [path, False]),
+            warm=path,
         )
     bench.compare("attach 50,000 tensors, before the first touch", ours, peer, 2)

@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 from bench import models, probes
-from bench.contenders import raw_direct_read, weightd_load
+from bench.contenders import copying_read, raw_direct_read, weightd_load
 from bench.harness import (
     BUILD,
     Bench,
@@ -35,10 +35,6 @@ def stream(path: str) -> Timed:
     return timed
 
 
-def copying_read(path: str) -> Timed:
-    return lambda: probes.read_direct_and_copy(path)
-
-
 def bench_streaming(bench: Bench) -> None:
     path = models.llama_file(bench)
 
@@ -50,7 +46,7 @@ def bench_streaming(bench: Bench) -> None:
         ours, raw, copying = bench.measure(
             Contender("weightd", stream, [path], make_cold),
             Contender("a raw direct read", raw_direct_read, [path], make_cold),
-            Contender("the same with one copy of each chunk", copying_read, [path], make_cold),
+            Contender("a direct read that copies each chunk", copying_read, [path], make_cold),
             fresh_bytes=path.stat().st_size // 4,
         )
     bench.compare("stream four budgets, cold", ours, raw, 1 / 1.25)
@@ -75,13 +71,13 @@ def bench_equal_content(bench: Bench) -> None:
 
         return Contender("weightd", weightd_load, [path], before)
 
-    probes.read_through(path)
     with daemon():
         alone, searching, found = bench.measure(
             Contender("an empty cache", weightd_load, [path], evict_everything),
             beside(tuned),
             beside(copy),
             fresh_bytes=path.stat().st_size,
+            warm=path,
         )
     bench.compare("first load, warm, beside a fine-tune", searching, alone, 1 / 1.1)
     bench.compare("first load, warm, beside a copy", found, alone, 1 / 1.1)

@@ -49,7 +49,6 @@ def bench_cold(bench: Bench) -> None:
 def bench_warm(bench: Bench) -> None:
     path = models.llama_file(bench)
     drop_from_page_cache(path)
-    probes.read_through(path)
     with daemon():
         size = path.stat().st_size
         ours, command, shared, private, peer = bench.measure(
@@ -61,6 +60,7 @@ def bench_warm(bench: Bench) -> None:
             Contender("a parallel copy to private memory", parallel_copy, [size, False]),
             Contender("`load_file`, file just read", safetensors_load, [path]),
             fresh_bytes=size,
+            warm=path,
         )
     bench.compare("first load, warm, `sealed`", ours, shared, 0.85)
     bench.compare("first load, warm, `sealed`", ours, private, 0.85)

@@ -24,16 +24,21 @@ class _Reader:
 
     def __init__(self, checkpoint: TensorsContainer) -> None:
         self.checkpoint = checkpoint
-        self._held: str | None = None
+        self._held: tuple[str | None, bool] = None, False  # Its name, and whether it is large.
 
     def get(self, name: str) -> Any:
-        previous = None if self._held == name else self._held
-        if previous and max(map(self.checkpoint.entry_bytes, (previous, name))) >= _LARGE_BYTES:
-            self.checkpoint.release(previous)
-        tensor = self.checkpoint.get(name)
-        previous, self._held = self._held, name
-        if previous is not None and previous != name:
-            self.checkpoint.release(previous)
+        native = self.checkpoint._native
+        previous, was_large = self._held
+        is_large = native.entry_bytes(name) >= _LARGE_BYTES
+        if previous is None or previous == name:
+            tensor = self.checkpoint.get(name)
+        elif was_large or is_large:
+            native.release(previous)
+            tensor = self.checkpoint.get(name)
+        else:
+            tensor = self.checkpoint.get(name)
+            native.release(previous)
+        self._held = name, is_large
         return tensor
 
     def get_part(self, name: str, index: Any) -> Any:
