@@ -38,10 +38,6 @@ def raw_direct_read(path: str) -> Timed:
     return lambda: probes.read_direct(path)
 
 
-def copying_read(path: str) -> Timed:
-    return lambda: probes.read_direct_and_copy(path)
-
-
 def self_timed(*command: str) -> Timed:
     """A program that prints its own seconds, which leave out its start."""
     return lambda: probes.OwnSeconds(subprocess.check_output(command))

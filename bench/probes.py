@@ -12,7 +12,11 @@ _native = ctypes.CDLL(str(Path(__file__).resolve().parents[1] / "build/bin/libbe
 _native.TouchPages.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 _native.CopyInParallel.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_bool]
 _native.ReadDirect.argtypes = [ctypes.c_char_p, ctypes.c_size_t]
-_native.ReadDirectAndCopy.argtypes = _native.ReadDirect.argtypes
+_native.ReadDirectAndCopy.argtypes = [
+    *_native.ReadDirect.argtypes,
+    ctypes.c_void_p,
+    ctypes.c_size_t,
+]
 
 
 class OwnSeconds(float):
@@ -37,9 +41,9 @@ def read_direct(path: str, threads: int = 4) -> None:
         raise OSError(f"{path} cannot be read with O_DIRECT")
 
 
-def read_direct_and_copy(path: str, threads: int = 3) -> None:
-    """The least that a reader does which uses the bytes: it copies each chunk out of its buffer."""
-    if _native.ReadDirectAndCopy(os.fsencode(path), threads) != 0:
+def read_direct_and_copy(path: str, address: int, nbytes: int, threads: int = 3) -> None:
+    """Also copies each chunk on, round and round that much memory, as any cache must."""
+    if _native.ReadDirectAndCopy(os.fsencode(path), threads, address, nbytes) != 0:
         raise OSError(f"{path} cannot be read with O_DIRECT")
 
 

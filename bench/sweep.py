@@ -23,7 +23,6 @@ from bench.cases.layout import load_then_float
 from bench.cases.writers import CHUNK_BYTES, raw_write, synced
 from bench.contenders import (
     command_line,
-    copying_read,
     cpp_client,
     raw_direct_read,
     safetensors_load,
@@ -159,12 +158,8 @@ class Sweep:
 
         with daemon():
             raw = Contender("a raw direct read", raw_direct_read, [path])
-            copying = Contender("a direct read that copies each chunk", copying_read, [path])
-            *ours, peer, limit, copied = self._measure(
-                *contenders, raw, copying, before=make_cold, fresh_bytes=size
-            )
+            *ours, peer, limit = self._measure(*contenders, raw, before=make_cold, fresh_bytes=size)
             self._judge("first load, cold", ours, [peer], limit)
-            self.bench.compare(f"{self.label}: first load, cold, Python", ours[0], copied)
             copy = Contender("a parallel copy to shared memory", parallel_copy, [size, True])
             *ours, peer, limit = self._measure(
                 *contenders, copy, before=self._forget, fresh_bytes=size, warm=path

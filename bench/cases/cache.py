@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 from bench import models, probes
-from bench.contenders import copying_read, raw_direct_read, weightd_load
+from bench.contenders import raw_direct_read, weightd_load
 from bench.harness import (
     BUILD,
     Bench,
@@ -35,6 +35,13 @@ def stream(path: str) -> Timed:
     return timed
 
 
+def copying_read(path: str, budget: int) -> Timed:
+    import numpy
+
+    ring = numpy.ones(budget, numpy.uint8)
+    return lambda: probes.read_direct_and_copy(path, ring.ctypes.data, budget)
+
+
 def bench_streaming(bench: Bench) -> None:
     path = models.llama_file(bench)
 
@@ -42,12 +49,13 @@ def bench_streaming(bench: Bench) -> None:
         evict_everything()
         drop_from_page_cache(path)
 
-    with daemon("--host-budget", path.stat().st_size // 4):
+    budget = path.stat().st_size // 4
+    with daemon("--host-budget", budget):
         ours, raw, copying = bench.measure(
             Contender("weightd", stream, [path], make_cold),
             Contender("a raw direct read", raw_direct_read, [path], make_cold),
-            Contender("a direct read that copies each chunk", copying_read, [path], make_cold),
-            fresh_bytes=path.stat().st_size // 4,
+            Contender("a read and a copy to ready memory", copying_read, [path, budget], make_cold),
+            fresh_bytes=budget,
         )
     bench.compare("stream four budgets, cold", ours, raw, 1 / 1.25)
     bench.compare("stream four budgets, cold", ours, copying)

@@ -17,8 +17,8 @@ using namespace weightd;
 
 namespace {
 
-// Reads each chunk to the start of a scratch buffer, and passes the whole buffer to `use`.
-int ReadChunks(const char* path, size_t threads, uint64_t chunk_bytes, void (*use)(MutableBytes)) {
+int ReadChunks(const char* path, size_t threads, uint64_t chunk_bytes,
+               absl::FunctionRef<void(uint64_t offset, Bytes)> use) {
   const UniqueFd file(::open(path, O_RDONLY | O_DIRECT));
   if (!file.valid()) return 1;
   const uint64_t size = ::lseek(file.get(), 0, SEEK_END);
@@ -29,7 +29,7 @@ int ReadChunks(const char* path, size_t threads, uint64_t chunk_bytes, void (*us
     if (!std::cmp_equal(count, std::min(chunk_bytes, size - offset))) {
       return SystemError("the read failed");
     }
-    use(buffer.bytes());
+    use(offset, buffer.bytes().first(count));
     return OkStatus();
   };
   return ParallelFor(AlignUp(size, chunk_bytes) / chunk_bytes, threads, read).raw_code();
@@ -73,11 +73,11 @@ int CopyInParallel(const std::byte* source, size_t size, bool shared) {
 }
 
 int ReadDirect(const char* path, size_t threads) {
-  return ReadChunks(path, threads, Scratch::kBytes, [](MutableBytes) {});
+  return ReadChunks(path, threads, Scratch::kBytes, [](uint64_t, Bytes) {});
 }
 
-int ReadDirectAndCopy(const char* path, size_t threads) {
-  constexpr uint64_t kHalf = Scratch::kBytes / 2;
-  return ReadChunks(path, threads, kHalf,
-                    [](MutableBytes buffer) { std::memcpy(&buffer[kHalf], buffer.data(), kHalf); });
+int ReadDirectAndCopy(const char* path, size_t threads, std::byte* ring, size_t ring_bytes) {
+  return ReadChunks(path, threads, kHugePageBytes, [&](uint64_t offset, Bytes chunk) {
+    std::memcpy(ring + offset % AlignDown(ring_bytes, kHugePageBytes), chunk.data(), chunk.size());
+  });
 }
