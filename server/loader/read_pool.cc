@@ -40,6 +40,7 @@ ReadPool::~ReadPool() {
 
 ReadPool::JobId ReadPool::Submit(const std::shared_ptr<Lane>& lane, size_t count, Task task) {
   MutexLock lock(mutex_);
+  if (lane->priority_ == Priority::kBackground) lane->team_->is_prefetch_ = true;
   if (lane->jobs_.empty()) lanes_.push_back(lane);
   lane->jobs_.push_back(
       {.id = ++last_job_, .task = std::make_shared<const Task>(std::move(task)), .count = count});
@@ -141,7 +142,6 @@ void ReadPool::RunNextTask(const Lanes::iterator& next) {
   ++lane->running_;
   ++running_;
   if (team.running_++ == 0) busy_teams_.push_back(&team);
-  team.is_prefetch_ = lane->is_prefetch_;
   team.moved_ = Clock::now();
   if (running_ == threads_ ? !lanes_.empty() : NextLane() != lanes_.end()) Staff();
 

@@ -34,9 +34,7 @@ class ReadPool {
   class Lane {
    public:
     explicit Lane(Priority priority, std::shared_ptr<Team> team = std::make_shared<Team>())
-        : priority_(priority),
-          is_prefetch_(priority == Priority::kBackground),
-          team_(std::move(team)) {}
+        : priority_(priority), team_(std::move(team)) {}
 
    private:
     friend class ReadPool;
@@ -48,7 +46,6 @@ class ReadPool {
     };
 
     Priority priority_;
-    const bool is_prefetch_;
     const std::shared_ptr<Team> team_;
     std::deque<Job> jobs_;  // By id.
     size_t running_ = 0;
