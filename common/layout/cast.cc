@@ -7,6 +7,7 @@
 #include <bit>
 #include <cstring>
 #include <type_traits>
+#include <vector>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "common/layout/cast.cc"
@@ -136,8 +137,6 @@ HWY_AFTER_NAMESPACE();
 namespace weightd {
 namespace {
 
-HWY_EXPORT(CastNarrow);
-
 constexpr size_t kBlock = 512;
 
 // Whole blocks, so that the compiler vectorises the loop.
@@ -163,9 +162,33 @@ bool IsCastable(DType dtype) {
          dtype == DType::kF64;
 }
 
-void Cast(DType from, const std::byte* source, DType to, std::byte* target, size_t count) {
+// Highway's own dispatch is in libhwy, and Debian 12's spends 4 ms on a timer in each process that
+// loads it.
+std::span<const CastKernel> CastKernels() {
+  static const std::vector<CastKernel> kKernels = [] {
+    std::vector<CastKernel> kernels;
+#if HWY_ARCH_X86
+    if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+        __builtin_cpu_supports("avx512vl")) {
+      kernels.push_back(HWY_CHOOSE_AVX3(CastNarrow));
+    }
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2") &&
+        __builtin_cpu_supports("fma")) {
+      kernels.push_back(HWY_CHOOSE_AVX2(CastNarrow));
+    }
+    if (__builtin_cpu_supports("sse4.2")) kernels.push_back(HWY_CHOOSE_SSE4(CastNarrow));
+    std::erase(kernels, nullptr);  // Those that were not compiled.
+#endif
+    kernels.push_back(HWY_STATIC_DISPATCH(CastNarrow));
+    return kernels;
+  }();
+  return kKernels;
+}
+
+void Cast(DType from, const std::byte* source, DType to, std::byte* target, size_t count,
+          CastKernel kernel) {
   if (from != DType::kF64 && to != DType::kF64) {
-    return HWY_DYNAMIC_DISPATCH(CastNarrow)(from, source, to, target, count);
+    return kernel(from, source, to, target, count);
   }
   std::array<double, kBlock> doubles{};
   std::array<float, kBlock> floats{};
@@ -178,9 +201,9 @@ void Cast(DType from, const std::byte* source, DType to, std::byte* target, size
       std::memcpy(doubles.data(), in, block * sizeof(double));
       if (to != DType::kF32) RoundToOdd(doubles);
       ConvertBlock(doubles, floats);
-      HWY_DYNAMIC_DISPATCH(CastNarrow)(DType::kF32, float_bytes, to, out, block);
+      kernel(DType::kF32, float_bytes, to, out, block);
     } else {
-      HWY_DYNAMIC_DISPATCH(CastNarrow)(from, in, DType::kF32, float_bytes, block);
+      kernel(from, in, DType::kF32, float_bytes, block);
       ConvertBlock(floats, doubles);
       std::memcpy(out, doubles.data(), block * sizeof(double));
     }

@@ -1,1 +1,1 @@
-weightd_test(layout weightd::layout hwy::hwy)
+weightd_test(layout weightd::layout)

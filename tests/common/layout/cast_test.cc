@@ -1,7 +1,6 @@
 #include "common/layout/cast.h"
 
 #include <gtest/gtest.h>
-#include <hwy/targets.h>
 
 #include <bit>
 #include <cmath>
@@ -12,21 +11,19 @@
 namespace weightd {
 namespace {
 
-template <typename To, typename From>
-std::vector<To> CastAll(DType from, const std::vector<From>& values, DType to) {
-  std::vector<To> result(values.size());
-  Cast(from, reinterpret_cast<const std::byte*>(values.data()), to,
-       reinterpret_cast<std::byte*>(result.data()), values.size());
-  return result;
-}
-
 // tests/layout compares with torch, but only on the best instruction set of the machine.
-class CastOnEveryTarget : public testing::TestWithParam<int64_t> {
-  void SetUp() override { hwy::SetSupportedTargetsForTest(GetParam()); }
-  void TearDown() override { hwy::SetSupportedTargetsForTest(0); }
+class CastOnEveryTarget : public testing::TestWithParam<CastKernel> {
+ protected:
+  template <typename To, typename From>
+  static std::vector<To> CastAll(DType from, const std::vector<From>& values, DType to) {
+    std::vector<To> result(values.size());
+    Cast(from, reinterpret_cast<const std::byte*>(values.data()), to,
+         reinterpret_cast<std::byte*>(result.data()), values.size(), GetParam());
+    return result;
+  }
 };
 INSTANTIATE_TEST_SUITE_P(, CastOnEveryTarget,
-                         testing::ValuesIn(hwy::SupportedAndGeneratedTargets()));
+                         testing::ValuesIn(CastKernels().begin(), CastKernels().end()));
 
 TEST_P(CastOnEveryTarget, WidensFloat16Exactly) {
   const std::vector<uint16_t> halves = {0x0001, 0x03FF, 0x0400, 0x3C00, 0xC100, 0x7BFF, 0xFC00};
