@@ -17,7 +17,7 @@ namespace {
 constexpr uint64_t kBlockBytes = 4 * kKiB;
 constexpr uint64_t kChunkBytes = Scratch::kBytes;
 // Less than this waits in memory, so that many small parts make one write.
-constexpr uint64_t kSmallestWrite = kMiB;
+constexpr uint64_t kSmallestWrite = 256 * kKiB;
 
 // The threads mostly wait for the device, so a small machine takes more than it has processors.
 size_t WriterThreads() { return std::clamp<size_t>(ProcessorCount(), 6, 16); }
