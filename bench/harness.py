@@ -23,6 +23,8 @@ BIN = Path(sys.executable).parent
 
 Timed = Callable[[], object]
 
+NEAR = 1.15  # Times a limit.
+
 _FORK_SERVER = multiprocessing.get_context("forkserver")
 _FORK_SERVER.set_forkserver_preload(["numpy", "torch", "safetensors.torch"])
 
@@ -119,25 +121,42 @@ class Bench:
         self.row(case, format_seconds(ours.seconds), beside, f"{ratio:.2f}x", goal, met)
 
     def judge(
-        self, case: str, ours: Result, peers: Sequence[Result], limit: Result | None = None
+        self,
+        case: str,
+        ours: Result,
+        peers: Sequence[Result],
+        limit: Result | None = None,
+        *,
+        floor: float,
     ) -> None:
-        """Prints whether we are twice as fast as the best peer, or within 15% of the limit."""
+        """Prints whether we are twice as fast as the best peer, or within 15% of the limit.
+
+        `floor` is the seconds of the steps that we cannot avoid. Where we miss, the verdict says
+        whether those alone miss too, or else whether we are within 15% of them.
+        """
         goals = [(min(peers, key=lambda peer: peer.seconds), 2.0)]
         if limit is not None:
-            goals.append((limit, 1 / 1.15))
+            goals.append((limit, 1 / NEAR))
+        goal = max(other.seconds / target for other, target in goals)
+        met: bool | str = ours.seconds <= goal
+        if not met and floor > goal:
+            met = "out of reach"
+        elif not met and ours.seconds <= NEAR * floor:
+            met = "near its floor"
+        beside = [f"{other.name}: {format_seconds(other.seconds)}" for other, _ in goals]
         self.row(
             case,
             format_seconds(ours.seconds),
-            "; ".join(f"{other.name}: {format_seconds(other.seconds)}" for other, _ in goals),
+            "; ".join([*beside, f"floor: {format_seconds(floor)}"]),
             "; ".join(f"{other.seconds / ours.seconds:.2f}x" for other, _ in goals),
             ", or ".join(f"{target:.2g}x" for _, target in goals),
-            any(other.seconds / ours.seconds >= target for other, target in goals),
+            met,
         )
 
     def row(
-        self, case: str, ours: str, beside: str, ratio: str, target: str, met: bool | None
+        self, case: str, ours: str, beside: str, ratio: str, target: str, met: bool | str | None
     ) -> None:
-        verdict = {True: "yes", False: "**no**", None: ""}[met]
+        verdict = met if isinstance(met, str) else {True: "yes", False: "**no**", None: ""}[met]
         print(f"| {case} | {ours} | {beside} | {ratio} | {target} | {verdict} |", flush=True)
 
     def print_heading(self) -> None:

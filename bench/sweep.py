@@ -12,11 +12,12 @@ import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from bench import attach_peers, probes
 from bench.cases.attach import get_tensor_loop
+from bench.cases.cache import copying_read
 from bench.cases.first_load import parallel_copy
 from bench.cases.formats import safetensors_names, weightd_names
 from bench.cases.layout import load_then_float
@@ -28,6 +29,7 @@ from bench.contenders import (
     safetensors_load,
     weightd_load,
 )
+from bench.fixed_costs import EMPTY_PROGRAM, FIRST_CALL, loading_library, make_tensors
 from bench.harness import (
     Bench,
     Contender,
@@ -93,10 +95,40 @@ def safetensors_convert(path: str, folder: str) -> Timed:
 
 
 @dataclass
+class Steps:
+    """The seconds of what no row can avoid, on one checkpoint."""
+
+    call: float  # The first of a process.
+    pages: float  # Mapping and reading them.
+    tensors: float  # Only in Python.
+    start: float  # Of a program that speaks Protobuf.
+
+    def floors(self, work: float) -> tuple[float, float, float]:
+        """Of a load through Python, C++ and `weightctl`, which maps nothing."""
+        cpp = work + self.call + self.pages
+        return cpp + self.tensors, cpp, work + self.call + self.start
+
+
+@dataclass
 class Sweep:
     bench: Bench
     label: str
     path: Path
+
+    @cached_property
+    def steps(self) -> Steps:
+        with daemon():
+            weightctl("load", self.path)
+            call, pages, tensors, program, protobuf = self._measure(
+                FIRST_CALL,
+                Contender("pages", cpp_client, ["map", self.path]),
+                Contender("tensors", make_tensors, [self.path]),
+                EMPTY_PROGRAM,
+                loading_library("protobuf"),
+            )
+        return Steps(
+            call.seconds, pages.seconds, tensors.seconds, program.seconds + protobuf.seconds
+        )
 
     def everything(self) -> None:
         self.attach(attach_peers.measure_sharing(self.bench, self.path, forked=True))
@@ -117,17 +149,20 @@ class Sweep:
         drop_from_page_cache(path)  # The largest may not fit twice.
         with daemon():
             weightctl("load", path)
-            python, cpp, python_loop, cpp_loop, limit = self._measure(
+            python, cpp, python_loop, cpp_loop, limit, asking = self._measure(
                 Contender("Python", weightd_load, [path]),
                 Contender("C++", cpp_client, ["load", path]),
                 Contender("Python", get_tensor_loop, ["weightd", path]),
                 Contender("C++", cpp_client, ["get", path]),
                 Contender("mapping and reading the pages", cpp_client, ["map", path]),
+                Contender("asking for each segment", cpp_client, ["ask-and-map", path]),
             )
-        self._judge("attach", [python, cpp], [*mapping, *sharing], limit)
+        floors = replace(self.steps, pages=limit.seconds).floors(0)
+        self._judge("attach", [python, cpp], floors, [*mapping, *sharing], limit)
         for peer in (*mapping, *sharing):
             self.bench.compare(f"{self.label}: attach, Python, beside each peer", python, peer)
-        self._judge("`get_tensor` in a loop", [python_loop, cpp_loop], looping, limit)
+        floors = replace(self.steps, pages=asking.seconds).floors(0)
+        self._judge("`get_tensor` in a loop", [python_loop, cpp_loop], floors, looping, limit)
 
     def listing(self) -> None:
         path = self.path
@@ -140,11 +175,11 @@ class Sweep:
                 Contender("a script on `safe_open`", listing_script, [path]),
                 before=partial(os.utime, path),  # That makes it another file to the daemon.
             )
-        self._judge("list", [python, cpp], [peer])
-        self._judge("list", [command], [script])
+        self._judge("list", [python, cpp], [self.steps.call] * 2, [peer])
+        self._judge("list", [command], [self.steps.start], [script])
 
     def first_load(self) -> None:
-        path, size = self.path, self.path.stat().st_size
+        path, size, steps = self.path, self.path.stat().st_size, self.steps
         contenders = (
             Contender("Python", weightd_load, [path]),
             Contender("C++", cpp_client, ["load", path]),
@@ -158,13 +193,16 @@ class Sweep:
 
         with daemon():
             raw = Contender("a raw direct read", raw_direct_read, [path])
-            *ours, peer, limit = self._measure(*contenders, raw, before=make_cold, fresh_bytes=size)
-            self._judge("first load, cold", ours, [peer], limit)
+            copying = Contender("a read and a copy", copying_read, [path, max(size, 2**21)])
+            *ours, peer, limit, copied = self._measure(
+                *contenders, raw, copying, before=make_cold, fresh_bytes=size
+            )
+            self._judge("first load, cold", ours, steps.floors(copied.seconds), [peer], limit)
             copy = Contender("a parallel copy to shared memory", parallel_copy, [size, True])
             *ours, peer, limit = self._measure(
                 *contenders, copy, before=self._forget, fresh_bytes=size, warm=path
             )
-            self._judge("first load, warm", ours, [peer], limit)
+            self._judge("first load, warm", ours, steps.floors(limit.seconds), [peer], limit)
 
     def cast(self) -> None:
         path, size = self.path, 2 * self.path.stat().st_size
@@ -182,8 +220,10 @@ class Sweep:
                 fresh_bytes=size,
             )
             second = self._measure(*contenders)
-        self._judge("cast to fp32, first worker", first, [peer], limit)
-        self._judge("cast to fp32, second worker", second, [peer])
+        self._judge(
+            "cast to fp32, first worker", first, self.steps.floors(limit.seconds), [peer], limit
+        )
+        self._judge("cast to fp32, second worker", second, self.steps.floors(0), [peer])
 
     def writing(self) -> None:
         path, size = self.path, self.path.stat().st_size
@@ -209,8 +249,9 @@ class Sweep:
                 warm=path,
                 fresh_bytes=size,
             )
-        self._judge("save, synced", [python, cpp], [saving], limit)
-        self._judge("convert to fp16, synced", [cpp_convert, command], [converting], limit)
+        self._judge("save, synced", [python, cpp], [limit.seconds] * 2, [saving], limit)
+        floors = [limit.seconds, limit.seconds + self.steps.start]
+        self._judge("convert to fp16, synced", [cpp_convert, command], floors, [converting], limit)
 
     def _forget(self) -> None:
         """Leaves the daemon neither the tensors nor the header."""
@@ -231,8 +272,11 @@ class Sweep:
         self,
         feature: str,
         interfaces: Sequence[Result],
+        floors: Sequence[float],
         peers: Sequence[Result],
         limit: Result | None = None,
     ) -> None:
-        for ours in interfaces:
-            self.bench.judge(f"{self.label}: {feature}, {ours.name}", ours, peers, limit)
+        for ours, floor in zip(interfaces, floors, strict=False):
+            self.bench.judge(
+                f"{self.label}: {feature}, {ours.name}", ours, peers, limit, floor=floor
+            )

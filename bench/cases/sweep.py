@@ -1,14 +1,13 @@
 """Every feature at each size and on unusual shapes, and the costs of starting."""
 
-import ctypes.util
 import os
-import subprocess
 import sys
 import tempfile
 from unittest import mock
 
 from bench.contenders import command_line, cpp_client, safetensors_load, self_timed, weightd_load
-from bench.harness import Bench, Contender, Timed, daemon, format_seconds
+from bench.fixed_costs import EMPTY_PROGRAM, FIRST_CALL, loading_library
+from bench.harness import Bench, Contender, daemon, format_seconds
 from bench.sweep import Sweep
 from bench.sweep_models import checkpoint
 
@@ -31,8 +30,12 @@ def bench_imports(bench: Bench) -> None:
         ("`import weightd`", "sys", "safetensors"),
         ("`import weightd`, after torch", "torch", "safetensors.torch"),
     ):
-        ours, peer = bench.measure(importing("weightd", earlier), importing(module, earlier))
-        bench.judge(case, ours, [peer])
+        ours, peer, protobuf = bench.measure(
+            importing("weightd", earlier),
+            importing(module, earlier),
+            loading_library("protobuf", earlier),
+        )
+        bench.judge(case, ours, [peer], floor=protobuf.seconds)
 
 
 def bench_auto_start(bench: Bench) -> None:
@@ -46,38 +49,31 @@ def bench_auto_start(bench: Bench) -> None:
         def new_socket() -> None:
             os.environ["XDG_RUNTIME_DIR"] = tempfile.mkdtemp(dir=folder)
 
-        *interfaces, peer = bench.measure(
+        *interfaces, peer, grpc = bench.measure(
             Contender("Python", weightd_load, [path], new_socket),
             Contender("C++", cpp_client, ["load", path], new_socket),
             Contender("`weightctl load`", command_line, ["load", path], new_socket),
             Contender("`load_file`", safetensors_load, [path]),
+            loading_library("grpc++"),
             forked=True,
         )
     for ours in interfaces:
-        bench.judge(f"1 MB: first load, which starts the daemon, {ours.name}", ours, [peer])
-
-
-def empty_program() -> Timed:
-    return lambda: subprocess.run(["true"], stdout=subprocess.PIPE, check=True)
-
-
-def loading_library(name: str) -> Contender:
-    code = (
-        "import ctypes, sys, time; start = time.perf_counter(); ctypes.CDLL(sys.argv[1]);"
-        "print(time.perf_counter() - start)"
-    )
-    command = [sys.executable, "-c", code, ctypes.util.find_library(name)]
-    return Contender(f"loading lib{name}", self_timed, command)
+        bench.judge(
+            f"1 MB: first load, which starts the daemon, {ours.name}",
+            ours,
+            [peer],
+            floor=grpc.seconds,
+        )
 
 
 def bench_fixed_costs(bench: Bench) -> None:
     """What a row pays before any work on a checkpoint."""
     with daemon():
         costs = bench.measure(
-            Contender("a process's first gRPC call, with its connection", cpp_client, ["call"]),
-            Contender("running an empty program", empty_program),
+            FIRST_CALL,
+            EMPTY_PROGRAM,
             Contender("`weightctl --version`", command_line, ["--version"]),
-            *map(loading_library, ("protobuf", "hwy", "grpc++")),
+            *map(loading_library, ("protobuf", "grpc++")),
             forked=True,
         )
     for cost in costs:

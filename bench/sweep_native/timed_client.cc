@@ -1,15 +1,22 @@
 // Uses one feature of the C++ libraries once, and prints how many seconds it took.
+#include <poll.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 
+#include <array>
 #include <chrono>
+#include <cstdio>
+#include <fstream>
 #include <string>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "bench/native/probes.h"
 #include "client/cpp/admin.h"
 #include "client/cpp/tensors_container.h"
 #include "common/base/parallel.h"
-#include "common/os/mapping.h"
+#include "common/ipc/packet.h"
+#include "common/os/poll.h"
 #include "common/writers/checkpoint_writer.h"
 #include "common/writers/convert.h"
 
@@ -20,8 +27,8 @@ using Clock = std::chrono::steady_clock;
 using Seconds = std::chrono::duration<double>;
 
 constexpr std::string_view kUsage =
-    "usage: timed_client load|cast|get|list|map CHECKPOINT, save|convert CHECKPOINT FOLDER, or "
-    "call";
+    "usage: timed_client load|cast|get|list|map|ask-and-map CHECKPOINT, "
+    "save|convert CHECKPOINT FOLDER, or call";
 
 void Touch(const TensorsContainer::NamedTensors& tensors) {
   for (const auto& [name, tensor] : tensors) TouchPages(tensor.data(), tensor.nbytes());
@@ -62,34 +69,76 @@ StatusOr<Seconds> TimeList(const std::string& path) {
   return Clock::now() - start;
 }
 
-// The pages under the tensors, with neighbours joined.
-std::vector<MutableBytes> PagesOf(const TensorsContainer::NamedTensors& tensors) {
-  std::vector<MutableBytes> runs;
-  for (const auto& [name, tensor] : tensors) {
-    std::byte* begin = tensor.data() - reinterpret_cast<uintptr_t>(tensor.data()) % PageBytes();
-    if (!runs.empty() && begin >= runs.back().data() &&
-        begin < std::to_address(runs.back().end())) {
-      begin = runs.back().data();
-      runs.pop_back();
+std::vector<MutableBytes> MappedSegments() {
+  std::vector<MutableBytes> segments;
+  std::ifstream maps("/proc/self/maps");
+  for (std::string line; std::getline(maps, line);) {
+    void* begin = nullptr;
+    void* end = nullptr;
+    if (absl::StrContains(line, "/memfd:weightd") &&
+        std::sscanf(line.c_str(), "%p-%p", &begin, &end) == 2) {
+      segments.emplace_back(static_cast<std::byte*>(begin), static_cast<std::byte*>(end));
     }
-    runs.emplace_back(begin, tensor.data() + tensor.nbytes());
   }
-  return runs;
+  return segments;
+}
+
+struct Unpopulated {
+  TensorsContainer::NamedTensors tensors;
+  std::vector<MutableBytes> segments;
+  uint64_t nbytes = 0;
+};
+
+StatusOr<Unpopulated> AttachUnpopulated(const std::string& path) {
+  WEIGHTD_ASSIGN_OR_RETURN(auto checkpoint, TensorsContainer::open(path));
+  WEIGHTD_ASSIGN_OR_RETURN(auto tensors, checkpoint.load_all());
+  std::vector<MutableBytes> segments = MappedSegments();
+  for (const MutableBytes segment : segments)
+    ::madvise(segment.data(), segment.size(), MADV_DONTNEED);
+  return Unpopulated{std::move(tensors), std::move(segments), checkpoint.total_bytes()};
 }
 
 // The limit of an attach: any new process must fill its page tables, and then read the pages.
 StatusOr<Seconds> TimeMap(const std::string& path) {
-  WEIGHTD_ASSIGN_OR_RETURN(auto checkpoint, TensorsContainer::open(path));
-  WEIGHTD_ASSIGN_OR_RETURN(const auto tensors, checkpoint.load_all());
-  const std::vector<MutableBytes> runs = PagesOf(tensors);
-  for (const MutableBytes run : runs) ::madvise(run.data(), run.size(), MADV_DONTNEED);
-  const size_t threads = checkpoint.total_bytes() < kGiB ? 1 : ProcessorCount();
+  WEIGHTD_ASSIGN_OR_RETURN(const Unpopulated attached, AttachUnpopulated(path));
+  const std::vector<MutableBytes>& segments = attached.segments;
+  const size_t threads = attached.nbytes < kGiB ? 1 : ProcessorCount();
   const auto start = Clock::now();
-  WEIGHTD_RETURN_IF_ERROR(ParallelFor(runs.size(), threads, [&](size_t index) {
-    ::madvise(runs[index].data(), runs[index].size(), MADV_POPULATE_READ);
+  WEIGHTD_RETURN_IF_ERROR(ParallelFor(segments.size(), threads, [&](size_t index) {
+    ::madvise(segments[index].data(), segments[index].size(), MADV_POPULATE_READ);
     return OkStatus();
   }));
-  Touch(tensors);
+  Touch(attached.tensors);
+  return Clock::now() - start;
+}
+
+// The least that a loop of gets costs if it leases only what it is asked for. For each segment,
+// another process hands over a descriptor, and one thread fills the page tables.
+StatusOr<Seconds> TimeAskAndMap(const std::string& path) {
+  std::array<int, 2> ends{};
+  if (::socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends.data()) != 0)
+    return ErrnoError(errno, "socketpair");
+  UniqueFd asking(ends[0]);
+  const UniqueFd answering(ends[1]);
+  const auto receive = [](const UniqueFd& socket) {
+    Packet packet;
+    Poll(socket.get(), POLLIN, std::chrono::minutes(1));
+    return ReceivePacket(socket.get(), packet) == Transfer::kDone;
+  };
+  if (::fork() == 0) {
+    asking = {};
+    const int descriptor = STDIN_FILENO;
+    while (receive(answering)) SendPacket(answering.get(), "!", {&descriptor, 1}).IgnoreError();
+    ::_exit(0);
+  }
+  WEIGHTD_ASSIGN_OR_RETURN(const Unpopulated attached, AttachUnpopulated(path));
+  const auto start = Clock::now();
+  for (const MutableBytes segment : attached.segments) {
+    WEIGHTD_RETURN_IF_ERROR(SendPacket(asking.get(), "?", {}).status());
+    if (!receive(asking)) return SystemError("the other process did not answer");
+    ::madvise(segment.data(), segment.size(), MADV_POPULATE_READ);
+  }
+  Touch(attached.tensors);
   return Clock::now() - start;
 }
 
@@ -143,6 +192,7 @@ StatusOr<Seconds> Time(const std::vector<std::string>& words) {
     if (words[0] == "get") return TimeGet(words[1]);
     if (words[0] == "list") return TimeList(words[1]);
     if (words[0] == "map") return TimeMap(words[1]);
+    if (words[0] == "ask-and-map") return TimeAskAndMap(words[1]);
   } else if (words.size() == 3) {
     if (words[0] == "save") return TimeSave(words[1], words[2]);
     if (words[0] == "convert") return TimeConvert(words[1], words[2]);

@@ -10,7 +10,7 @@ namespace {
 
 template <typename Response>
 StatusOr<Response> Call(std::string_view method, const google::protobuf::MessageLite& request,
-                        IfNoDaemon if_no_daemon = IfNoDaemon::kFail) {
+                        IfNoDaemon if_no_daemon = IfNoDaemon::kWaitIfConfigured) {
   Response response;
   WEIGHTD_RETURN_IF_ERROR(WithSession(
       [&](const auto& session) { return session->Call(method, request, response); }, if_no_daemon));
@@ -33,7 +33,7 @@ StatusOr<Response> CallWithModel(std::string_view method, const std::string& mod
 
 StatusOr<v1::Stats> GetStats(bool start) {
   return Call<v1::Stats>("GetStats", v1::Empty(),
-                         start ? IfNoDaemon::kStartOrWait : IfNoDaemon::kFail);
+                         start ? IfNoDaemon::kStartOrWait : IfNoDaemon::kWaitIfConfigured);
 }
 
 std::vector<std::pair<std::string, uint64_t>> FlattenStats(const v1::Stats& stats) {

@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "absl/container/flat_hash_set.h"
-#include "client/transport/connect.h"
 
 namespace weightd {
 
@@ -157,8 +156,7 @@ Status LoadedTensors::Prefetch(std::span<const uint32_t> tensors, const Place& w
                                 WEIGHTD_LOCKED { return !segments_[segment].expired(); });
   }
   v1::Empty response;
-  const Status status =
-      WithRunningDaemon([&] { return CallWithSegments("Prefetch", segments, where, response); });
+  const Status status = CallWithSegments("Prefetch", segments, where, response, IfNoDaemon::kFail);
   return InterruptedError.Matches(status) ? status : OkStatus();
 }
 
@@ -178,8 +176,8 @@ Status LoadedTensors::Evict(std::span<const uint32_t> tensors) {
   }
   v1::EvictResponse response;
   if (segments.empty()) return OkStatus();
-  const Status status = WithRunningDaemon(
-      [&] { return CallWithSegments("Evict", WithoutInPlace(segments), place(), response); });
+  const Status status =
+      CallWithSegments("Evict", WithoutInPlace(segments), place(), response, IfNoDaemon::kFail);
   return IsSessionLost(status) ? OkStatus() : status;  // The cache went with the daemon.
 }
 
@@ -237,15 +235,16 @@ std::vector<uint32_t> LoadedTensors::WithoutInPlace(std::span<const uint32_t> se
 }
 
 Status LoadedTensors::CallWithSegments(std::string_view method, std::span<const uint32_t> segments,
-                                       const Place& place,
-                                       google::protobuf::MessageLite& response) {
+                                       const Place& place, google::protobuf::MessageLite& response,
+                                       IfNoDaemon if_no_daemon) {
   v1::SegmentsRequest request;
   request.mutable_segments()->Assign(segments.begin(), segments.end());
   request.set_gpu(place.uuid());
-  return remote_->Use([&](const Handle& checkpoint) {
+  const auto call = [&](const Handle& checkpoint) {
     request.set_checkpoint(checkpoint.id());
     return checkpoint.session()->Call(method, request, response);
-  });
+  };
+  return remote_->Use(call, if_no_daemon);
 }
 
 }  // namespace weightd

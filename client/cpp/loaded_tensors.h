@@ -61,7 +61,8 @@ class LoadedTensors {
   StatusOr<std::vector<Memory>> Map(std::span<const uint32_t> segments,
                                     const AttachOptions& options, const ProgressFunction& progress);
   Status CallWithSegments(std::string_view method, std::span<const uint32_t> segments,
-                          const Place& place, google::protobuf::MessageLite& response);
+                          const Place& place, google::protobuf::MessageLite& response,
+                          IfNoDaemon if_no_daemon = IfNoDaemon::kStartOrWait);
 
   const std::unique_ptr<RemoteCheckpoint> remote_;
   const Location location_;

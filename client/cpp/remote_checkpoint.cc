@@ -2,7 +2,6 @@
 
 #include <random>
 
-#include "client/transport/connect.h"
 #include "common/os/fault_in.h"
 #include "common/os/settle.h"
 
@@ -139,7 +138,7 @@ Status RemoteCheckpoint::CheckNoWriterCame() const {
   return OkStatus();
 }
 
-Status RemoteCheckpoint::Use(Work work) {
+Status RemoteCheckpoint::Use(Work work, IfNoDaemon if_no_daemon) {
   std::shared_ptr<const Handle> handle;
   {
     MutexLock lock(container_mutex);
@@ -151,7 +150,7 @@ Status RemoteCheckpoint::Use(Work work) {
     handle->session()->Retire();
   }
   if (sources_.empty()) return DaemonUnavailableError("the daemon that held the tensors is gone");
-  return WithSession([&](const std::shared_ptr<Session>& session) -> Status {
+  const auto reopen_and_work = [&](const std::shared_ptr<Session>& session) -> Status {
     for (const Source& source : sources_) WEIGHTD_RETURN_IF_ERROR(source.file->CheckUnchanged());
     v1::OpenResponse response;
     WEIGHTD_ASSIGN_OR_RETURN(const auto reopened, OpenAt(session, sources_, request_, response));
@@ -160,7 +159,8 @@ Status RemoteCheckpoint::Use(Work work) {
       handle = std::exchange(handle_, reopened);
     }
     return work(*reopened);
-  });
+  };
+  return WithSession(reopen_and_work, if_no_daemon);
 }
 
 }  // namespace weightd

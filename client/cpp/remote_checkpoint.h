@@ -7,7 +7,7 @@
 #include <string>
 
 #include "client/cpp/header.h"
-#include "client/transport/session.h"
+#include "client/transport/connect.h"
 #include "common/formats/source.h"
 #include "common/ipc/wire.h"
 #include "weightd/v1/weightd.pb.h"
@@ -32,7 +32,7 @@ class RemoteCheckpoint {
   const Sources& sources() const { return sources_; }
 
   // Runs `work`, again if the daemon is restarted meanwhile.
-  Status Use(Work work);
+  Status Use(Work work, IfNoDaemon if_no_daemon = IfNoDaemon::kStartOrWait);
 
   // For files whose stamps miss writes. A daemon that does not own them sees a writer only leave.
   Status CheckNoWriterCame() const;

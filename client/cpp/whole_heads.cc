@@ -16,8 +16,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::array<std::string_view, 2> kConfigNames = {"config.json", "params.json"};
-
 // A module of attention, and how many times its output holds each sort of head.
 struct Projection {
   std::string_view module;
@@ -94,7 +92,7 @@ StatusOr<std::vector<CheckpointFile>> FindConfigs(const LoadedTensors& loaded,
   absl::flat_hash_set<std::string> components;
   for (const Source& source : loaded.remote().sources()) {
     if (!components.insert(source.component).second) continue;
-    for (const std::string_view name : kConfigNames) {
+    for (const std::string_view name : kModelConfigNames) {
       const auto file = File::Open(fs::path(source.file->name()).replace_filename(name));
       if (FileNotFoundError.Matches(file.status())) continue;
       WEIGHTD_RETURN_IF_ERROR(file.status());
@@ -120,7 +118,7 @@ StatusOr<Configs> ReadConfigs(const LoadedTensors& loaded, const TensorsContaine
   WEIGHTD_ASSIGN_OR_RETURN(const auto files, FindConfigs(loaded, container));
   for (const CheckpointFile& file : files) {
     const size_t leaf = file.filename.rfind('/') + 1;
-    if (std::ranges::count(kConfigNames, file.filename.substr(leaf)) == 0) continue;
+    if (std::ranges::count(kModelConfigNames, file.filename.substr(leaf)) == 0) continue;
     const auto found = ReadHeads(file);
     if (!found.ok()) return WithContext(found.status(), Quote(file.filename));
     std::ranges::copy(*found, std::back_inserter(configs[file.filename.substr(0, leaf)]));

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "absl/cleanup/cleanup.h"
 #include "client/transport/launcher.h"
 #include "common/base/text.h"
 #include "common/config/settings.h"
@@ -14,8 +13,6 @@ namespace {
 
 using std::chrono::milliseconds;
 using std::chrono::steady_clock;
-
-thread_local bool needs_running_daemon = false;
 
 struct Current {
   std::shared_ptr<Session> session;
@@ -53,15 +50,18 @@ StatusOr<std::shared_ptr<Session>> Connect(const Settings& settings, const std::
                                            IfNoDaemon if_no_daemon) {
   constexpr std::chrono::seconds kShortestGreeting{1};
   const bool per_user = settings.socket.empty();
+  const bool waits = if_no_daemon == IfNoDaemon::kStartOrWait ||
+                     (if_no_daemon == IfNoDaemon::kWaitIfConfigured && !per_user);
   const auto deadline =
-      steady_clock::now() + (needs_running_daemon ? milliseconds(0) : settings.connect_timeout);
+      steady_clock::now() +
+      (if_no_daemon == IfNoDaemon::kFail ? milliseconds(0) : settings.connect_timeout);
   bool started = false;
   for (milliseconds pause{1};; pause = std::min(2 * pause, milliseconds(50))) {
     WEIGHTD_ASSIGN_OR_RETURN(
         auto session,
         TryConnect(path, std::max(deadline, steady_clock::now() + kShortestGreeting)));
     if (session != nullptr) return session;
-    if (needs_running_daemon || (per_user && if_no_daemon == IfNoDaemon::kFail)) {
+    if (!waits) {
       return DaemonUnavailableError("no daemon is running on {}; loading a model starts one",
                                     Quote(path));
     }
@@ -115,13 +115,6 @@ Status WithSession(absl::FunctionRef<Status(const std::shared_ptr<Session>&)> wo
     session->Retire();
     if (tries == kTries) return DaemonUnavailableError("{}; see its log", MessageOf(status));
   }
-}
-
-Status WithRunningDaemon(absl::FunctionRef<Status()> work) {
-  const absl::Cleanup restore = [before = std::exchange(needs_running_daemon, true)] {
-    needs_running_daemon = before;
-  };
-  return work();
 }
 
 StatusOr<std::string> DaemonSocketPath() {

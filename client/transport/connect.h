@@ -8,7 +8,11 @@
 
 namespace weightd {
 
-enum class IfNoDaemon { kStartOrWait, kFail };
+enum class IfNoDaemon {
+  kStartOrWait,
+  kWaitIfConfigured,  // Waits for the daemon of WEIGHTD_SOCKET, but starts none.
+  kFail,
+};
 
 inline bool IsSessionLost(const Status& status) {
   return DaemonUnavailableError.Matches(status) || SessionError.Matches(status);
@@ -18,9 +22,6 @@ inline bool IsSessionLost(const Status& status) {
 // and runs `work` again.
 Status WithSession(absl::FunctionRef<Status(const std::shared_ptr<Session>&)> work,
                    IfNoDaemon if_no_daemon = IfNoDaemon::kStartOrWait);
-
-// Runs `work`, within which WithSession neither starts a daemon nor waits for one.
-Status WithRunningDaemon(absl::FunctionRef<Status()> work);
 
 // The socket that this process would use now.
 StatusOr<std::string> DaemonSocketPath();

@@ -2,6 +2,7 @@
 // where there is one.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -13,6 +14,7 @@
 namespace weightd {
 
 inline constexpr std::string_view kPipelineIndexName = "model_index.json";
+inline constexpr std::array<std::string_view, 2> kModelConfigNames = {"config.json", "params.json"};
 
 struct ShardIndex {
   std::vector<std::string> shards;  // Sorted, and relative to the index's folder.

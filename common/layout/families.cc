@@ -1,5 +1,7 @@
 #include "common/layout/families.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <initializer_list>
 #include <string>
@@ -65,9 +67,8 @@ StatusOr<Rules> FamilyRules(const v1::Transform& transform) {
     rule.mutable_stack();
     return Rules{rule};
   }
-  return ArgumentError(
-      "there is no such fusion family; the built-in ones are patch_embeddings, qkv, gate_up and "
-      "experts");
+  return ArgumentError("there is no such fusion family; the built-in ones are {}",
+                       fmt::join(kFamilyNames, ", "));
 }
 
 StatusOr<v1::Rule> Reverse(const v1::Rule& rule) {

@@ -58,14 +58,19 @@ File::File(UniqueFd fd, std::string name, const FileIdentity& identity)
       accepted_changed_ns_(identity.changed_ns),
       accepted_links_(identity.links) {}
 
-StatusOr<std::shared_ptr<const File>> File::Open(const std::filesystem::path& path) {
+StatusOr<FileIdentity> IdentityAt(const std::filesystem::path& path) {
   const std::string& name = path.native();
   if (name.find('\0') != std::string::npos) {
     return ArgumentError("{} is not a path: it holds a NUL byte", Quote(name));
   }
   struct stat stats{};
   if (::stat(name.c_str(), &stats) != 0) return ErrnoError(errno, Quote(name));
-  WEIGHTD_RETURN_IF_ERROR(IdentityOf(stats, name).status());
+  return IdentityOf(stats, name);
+}
+
+StatusOr<std::shared_ptr<const File>> File::Open(const std::filesystem::path& path) {
+  WEIGHTD_RETURN_IF_ERROR(IdentityAt(path).status());
+  const std::string& name = path.native();
   UniqueFd fd(::open(name.c_str(), O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK));
   if (!fd.valid()) return ErrnoError(errno, Quote(name));
   WEIGHTD_ASSIGN_OR_RETURN(const FileIdentity identity, IdentityOf(fd.get(), name));

@@ -32,6 +32,9 @@ struct FileIdentity {
   bool SameBytesAs(const FileIdentity& later) const;
 };
 
+// Of the regular file that `path` leads to now.
+StatusOr<FileIdentity> IdentityAt(const std::filesystem::path& path);
+
 class File {
  public:
   // Refuses anything but a regular file, without blocking on a FIFO or opening a device.

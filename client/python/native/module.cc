@@ -14,9 +14,6 @@
 #include "client/transport/wait.h"
 #include "common/base/text.h"
 #include "common/base/version.h"
-#include "common/formats/read_manifest.h"
-#include "common/formats/resolve.h"
-#include "common/layout/overlapping_views.h"
 
 namespace weightd::python {
 namespace {
@@ -24,7 +21,7 @@ namespace {
 namespace nb = nanobind;
 
 TensorsContainer Open(const nb::bytes& path, std::string device, std::string variant, bool mapped,
-                      bool writable, const std::string& layout_json) {
+                      bool writable, const std::string& layout_json, const std::string& dtype) {
   OpenOptions options{.device = std::move(device),
                       .variant = std::move(variant),
                       .placement = mapped ? Placement::kMapped : Placement::kSealed,
@@ -33,6 +30,7 @@ TensorsContainer Open(const nb::bytes& path, std::string device, std::string var
     const auto parsed = google::protobuf::util::JsonStringToMessage(layout_json, &options.layout);
     if (!parsed.ok()) Raise(ArgumentError("the layout is not valid: {}", Quote(parsed.ToString())));
   }
+  options.layout.set_dtype(dtype);
   return Call([&, name = FromBytes(path)] { return TensorsContainer::open(name, options); });
 }
 
@@ -64,22 +62,6 @@ nb::dict Cached(const std::string& key, const std::vector<nb::bytes>& sources,
   return Converter(converter)(Call([&] { return cached(key, paths, build, device); }));
 }
 
-nb::list ListOverlappingViews(const nb::bytes& path) {
-  const Manifest manifest = Call([name = FromBytes(path)]() -> StatusOr<Manifest> {
-    WEIGHTD_ASSIGN_OR_RETURN(const Sources sources, ResolveCheckpoint(name, /*variant=*/""));
-    return ReadManifest(sources, /*variant=*/"");
-  });
-  nb::list runs;
-  for (const OverlappingViews& run : FindOverlappingViews(manifest)) {
-    nb::list views;
-    for (const ManifestEntry& entry : run.entries) {
-      views.append(nb::make_tuple(entry.info.name, entry.offset, ToTuple(entry.strides)));
-    }
-    runs.append(nb::make_tuple(run.nbytes, views));
-  }
-  return runs;
-}
-
 nb::dict Stats() {
   nb::dict numbers;
   for (const auto& [name, value] : FlattenStats(Call([] { return GetStats(); }))) {
@@ -98,15 +80,11 @@ NB_MODULE(_native, module) {
   weightd::SetInterruptCheck(SignalRaised);
   BindTensor(module);
   BindContainer(module);
+  BindFormats(module);
   module.attr("version") = std::string(weightd::Version());
   module.def("open", Open);
   module.def("cached", Cached);
-  module.def("overlapping_views", ListOverlappingViews);
   module.def("stats", Stats);
   module.def("set_daemon_folder",
              [](const nanobind::bytes& folder) { weightd::SetDaemonFolder(FromBytes(folder)); });
-  module.def("wanted_files", [](const std::string& folder, std::vector<std::string> names,
-                                const std::string& variant) {
-    return Check(weightd::WantedFiles(folder, std::move(names), variant));
-  });
 }

@@ -1,4 +1,4 @@
-"""Tensors, devices and streams, between weightd and each framework. None is imported until used."""
+"""Tensors, dtypes, devices and streams, between weightd and each framework, imported on use."""
 
 from __future__ import annotations
 
@@ -15,6 +15,15 @@ if TYPE_CHECKING:
 
     Device = Any
     """A string, an index or a `torch.device`."""
+
+_SHORT_DTYPES = {
+    "fp16": "float16",
+    "half": "float16",
+    "bf16": "bfloat16",
+    "fp32": "float32",
+    "fp64": "float64",
+    "double": "float64",
+}
 
 
 class Converter:
@@ -65,6 +74,13 @@ def converter_for(framework: str, device: str) -> Converter:
     if framework == "dlpack":
         return Converter(lambda tensor: tensor)
     raise ValueError(f"{framework!r} is not a framework; use torch, numpy, jax or dlpack")
+
+
+def dtype_name(dtype: Any) -> str:
+    if dtype is None:
+        return ""
+    name = getattr(dtype, "__name__", str(dtype)).removeprefix("torch.")
+    return _SHORT_DTYPES.get(name, name)
 
 
 def device_name(device: Device) -> str:

@@ -6,7 +6,6 @@ import re
 from weightd import _native
 
 _URL = re.compile(r"hf://(?P<repo>[\w.-]+(?:/[\w.-]+)?)(?:@(?P<revision>.+?))?/?")
-_CONFIG = re.compile(r"([^/]+/)?(config|params)\.json")
 
 
 def resolve(url: str, variant: str | None, with_configs: bool) -> str:
@@ -38,7 +37,7 @@ def resolve(url: str, variant: str | None, with_configs: bool) -> str:
         except FileNotFoundError:
             raise _explain(url, error) from error
 
-    configs = [name for name in names if with_configs and _CONFIG.fullmatch(name)]
+    configs = [name for name in names if with_configs and _is_config(name)]
     folder, fetched = url, set[str]()
     while missing := {*_native.wanted_files(folder, names, variant or ""), *configs} - fetched:
         try:
@@ -47,6 +46,11 @@ def resolve(url: str, variant: str | None, with_configs: bool) -> str:
             raise _explain(url, error) from error
         fetched |= missing
     return folder
+
+
+def _is_config(name: str) -> bool:
+    """Of the model, or of one of its components."""
+    return name.split("/", 1)[-1] in _native.config_names
 
 
 def _explain(url: str, error: Exception) -> OSError:

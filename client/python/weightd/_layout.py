@@ -1,4 +1,4 @@
-"""Turns the `dtype`, `fusion`, `layout` and `shard` of `weightd.open` into a Layout message.
+"""Turns the `dtype` dict, `fusion`, `layout` and `shard` of `weightd.open` into a Layout message.
 
 Only the spelling changes here. The daemon checks what the message means.
 """
@@ -8,10 +8,12 @@ import operator
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
+from weightd import _native
+from weightd._frameworks import dtype_name
+
 Rule = Mapping[str, Any]
 Message = dict[str, Any]
 
-_BUILT_IN_FAMILIES = ("patch_embeddings", "qkv", "gate_up", "experts")
 _registered_families: dict[str, Callable[..., Sequence[Rule]]] = {}
 
 _OPERATION_KEYS = {
@@ -25,14 +27,6 @@ _OPERATION_KEYS = {
 }
 _RULE_KEYS = ("rank", "beside", "optional")
 _TRANSFORM_KEYS = ("prefix", "reverse")
-_SHORT_DTYPES = {
-    "fp16": "float16",
-    "half": "float16",
-    "bf16": "bfloat16",
-    "fp32": "float32",
-    "fp64": "float64",
-    "double": "float64",
-}
 
 
 def register_fusion(name: str, rules: Sequence[Rule] | Callable[..., Sequence[Rule]]) -> None:
@@ -40,7 +34,7 @@ def register_fusion(name: str, rules: Sequence[Rule] | Callable[..., Sequence[Ru
 
     `rules` is a list as `layout=` takes it, or a function from the family's options to one.
     """
-    if name in _BUILT_IN_FAMILIES:
+    if name in _native.fusion_families:
         raise ValueError(f"{name!r} is a built-in fusion family; choose another name")
     if callable(rules):
         _registered_families[name] = rules
@@ -49,7 +43,7 @@ def register_fusion(name: str, rules: Sequence[Rule] | Callable[..., Sequence[Ru
         _registered_families[name] = lambda: rules
 
 
-def encode(dtype: Any, fusion: Any, layout: Any, shard: Any) -> str:
+def encode(dtypes: Mapping[str, Any] | None, fusion: Any, layout: Any, shard: Any) -> str:
     """The message, as proto3 JSON."""
     transforms = _fusions(fusion) if fusion is not None else []
     if layout:
@@ -61,23 +55,14 @@ def encode(dtype: Any, fusion: Any, layout: Any, shard: Any) -> str:
     message: Message = {"transforms": transforms}
     if shard is not None:
         message["shard"] = _shard(shard)
-    if isinstance(dtype, Mapping):
+    if dtypes is not None:
         message["dtype_overrides"] = [
-            {"pattern": pattern, "dtype": dtype_name(choice)} for pattern, choice in dtype.items()
+            {"pattern": pattern, "dtype": dtype_name(choice)} for pattern, choice in dtypes.items()
         ]
-    else:
-        message["dtype"] = dtype_name(dtype)
     try:
         return json.dumps(message, default=operator.index)
     except TypeError as error:
         raise ValueError(f"a layout holds only text, integers and lists: {error}") from None
-
-
-def dtype_name(dtype: Any) -> str:
-    if dtype is None:
-        return ""
-    name = getattr(dtype, "__name__", str(dtype)).removeprefix("torch.")
-    return _SHORT_DTYPES.get(name, name)
 
 
 def _check_keys(
@@ -92,7 +77,7 @@ def _check_keys(
 
 
 def _fusions(fusion: Any) -> list[Message]:
-    _check_keys("fusion", fusion, (*_BUILT_IN_FAMILIES, *_registered_families))
+    _check_keys("fusion", fusion, (*_native.fusion_families, *_registered_families))
     transforms = []
     for name, choice in fusion.items():
         if choice is False:

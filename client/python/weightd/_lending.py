@@ -5,7 +5,6 @@ Only the step that reads weights is replaced, and only inside a `lending` block.
 """
 
 import contextlib
-import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -16,8 +15,9 @@ import torch
 from safetensors.torch import _TYPES as TORCH_DTYPES
 
 import weightd
+from weightd import _native
+from weightd._frameworks import dtype_name
 from weightd._hooks import replaces
-from weightd._layout import dtype_name
 from weightd._tracing import Conversion, Symbol, UntraceableError, stored_symbol
 
 
@@ -117,9 +117,9 @@ def _fetch(checkpoint: weightd.TensorsContainer, names: list[str]) -> dict[str, 
 def _index_of(shards: Sequence[Path]) -> Path | None:
     folder = shards[0].parent
     for index in sorted(folder.glob("*.index*.json")):
-        with contextlib.suppress(OSError, ValueError, KeyError):
-            listed = json.loads(index.read_bytes())["weight_map"].values()
-            if {folder / name for name in set(listed)} == set(shards):
+        with contextlib.suppress(OSError, ValueError, weightd.CorruptCheckpointError):
+            listed = _native.shards_of_index(os.fsencode(index))
+            if {folder / name for name in listed} == set(shards):
                 return index
     return None
 

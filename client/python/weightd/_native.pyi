@@ -6,6 +6,8 @@ from weightd._frameworks import Converter
 _Quantization = tuple[str, int, int, tuple[int, ...]]
 
 version: str
+config_names: list[str]
+fusion_families: list[str]
 
 class Tensor:
     """A tensor for any consumer of DLPack. On the host it is also a buffer of its bytes."""
@@ -70,8 +72,20 @@ class Container:
     ) -> Container: ...
     def close(self) -> None: ...
 
+class FileIdentity:
+    def same_bytes_as(self, later: FileIdentity, /) -> bool: ...
+
+def identity_at(path: bytes, /) -> FileIdentity | None: ...
+def shards_of_index(path: bytes, /) -> list[str]: ...
 def open(
-    path: bytes, device: str, variant: str, mapped: bool, writable: bool, layout_json: str, /
+    path: bytes,
+    device: str,
+    variant: str,
+    mapped: bool,
+    writable: bool,
+    layout_json: str,
+    dtype: str,
+    /,
 ) -> Container: ...
 def cached(
     key: str,

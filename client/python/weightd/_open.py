@@ -48,15 +48,16 @@ def open(
         raise ValueError(f"{placement!r} is not a placement; use 'sealed' or 'mapped'")
     device = _frameworks.device_name(device)
     converter = _frameworks.converter_for(framework, device)
+    dtypes, dtype = (dtype, None) if hasattr(dtype, "items") else (None, dtype)
     layout_json = ""
-    if any(option is not None for option in (dtype, fusion, layout, shard)):
+    if any(option is not None for option in (dtypes, fusion, layout, shard)):
         from weightd._layout import encode
 
-        layout_json = encode(dtype, fusion, layout, shard)
+        layout_json = encode(dtypes, fusion, layout, shard)
     # A shard is checked against the config's numbers of heads.
     path = local_path(path_or_name, variant, with_configs=shard is not None)
-    mapped = placement == "mapped"
-    native = _native.open(path, device, variant or "", mapped, bool(writable), layout_json)
+    mapped, cast = placement == "mapped", _frameworks.dtype_name(dtype)
+    native = _native.open(path, device, variant or "", mapped, bool(writable), layout_json, cast)
     return TensorsContainer(native, converter)
 
 

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import torch
 
-from weightd._layout import dtype_name
+from weightd._frameworks import dtype_name
 
 CASTABLE = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 # A worker casts by itself what the daemon does not cast, as long as it is as small as a buffer.

@@ -1,0 +1,37 @@
+"""Steps that weightd cannot avoid, each timed bare. Their sum is the floor of a sweep's row."""
+
+import ctypes.util
+import subprocess
+import sys
+
+from bench.contenders import cpp_client, loading, self_timed
+from bench.harness import Contender, Timed
+
+
+def run_nothing() -> Timed:
+    return lambda: subprocess.run(["true"], stdout=subprocess.PIPE, check=True)
+
+
+def make_tensors(path: str) -> Timed:
+    """torch's own cost of taking as many tensors as the file has, and the benchmark's of visiting
+    each. All are of one element, and their capsules are ready."""
+    import torch
+    from safetensors import safe_open
+
+    with safe_open(path, "pt") as file:
+        capsules = {name: torch.to_dlpack(torch.zeros(1)) for name in file.offset_keys()}
+    take = torch._C._from_dlpack
+    return loading(lambda: dict(zip(capsules, map(take, capsules.values()), strict=True)))
+
+
+def loading_library(name: str, after: str = "sys") -> Contender:
+    code = (
+        f"import ctypes, sys, time, {after}; start = time.perf_counter(); ctypes.CDLL(sys.argv[1]);"
+        "print(time.perf_counter() - start)"
+    )
+    command = [sys.executable, "-c", code, ctypes.util.find_library(name)]
+    return Contender(f"loading lib{name}", self_timed, command)
+
+
+FIRST_CALL = Contender("a process's first gRPC call, with its connection", cpp_client, ["call"])
+EMPTY_PROGRAM = Contender("running an empty program", run_nothing)
