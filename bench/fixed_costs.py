@@ -3,6 +3,7 @@
 import ctypes.util
 import subprocess
 import sys
+from pathlib import Path
 
 from bench.contenders import cpp_client, loading, self_timed
 from bench.harness import Contender, Timed
@@ -33,5 +34,13 @@ def loading_library(name: str, after: str = "sys") -> Contender:
     return Contender(f"loading lib{name}", self_timed, command)
 
 
-FIRST_CALL = Contender("a process's first gRPC call, with its connection", cpp_client, ["call"])
+def empty_exchanges(path: Path) -> list[Contender]:
+    return [
+        Contender(
+            f"a new process's exchanges to {step}, all empty", cpp_client, [f"empty-{step}", path]
+        )
+        for step in ("open", "attach", "load")
+    ]
+
+
 EMPTY_PROGRAM = Contender("running an empty program", run_nothing)

@@ -29,7 +29,7 @@ from bench.contenders import (
     safetensors_load,
     weightd_load,
 )
-from bench.fixed_costs import EMPTY_PROGRAM, FIRST_CALL, loading_library, make_tensors
+from bench.fixed_costs import EMPTY_PROGRAM, empty_exchanges, loading_library, make_tensors
 from bench.harness import (
     Bench,
     Contender,
@@ -98,15 +98,23 @@ def safetensors_convert(path: str, folder: str) -> Timed:
 class Steps:
     """The seconds of what no row can avoid, on one checkpoint."""
 
-    call: float  # The first of a process.
+    # The exchanges with the daemon, all empty.
+    opening: float
+    attaching: float
+    loading: float
     pages: float  # Mapping and reading them.
     tensors: float  # Only in Python.
     start: float  # Of a program that speaks Protobuf.
 
-    def floors(self, work: float) -> tuple[float, float, float]:
-        """Of a load through Python, C++ and `weightctl`, which maps nothing."""
-        cpp = work + self.call + self.pages
-        return cpp + self.tensors, cpp, work + self.call + self.start
+    def attach_floors(self) -> tuple[float, float]:
+        """Through Python and C++."""
+        cpp = self.attaching + self.pages
+        return cpp + self.tensors, cpp
+
+    def load_floors(self, work: float) -> tuple[float, float, float]:
+        """Through Python, C++ and `weightctl`, which maps nothing."""
+        cpp = work + self.loading + self.pages
+        return cpp + self.tensors, cpp, work + self.loading + self.start
 
 
 @dataclass
@@ -119,15 +127,16 @@ class Sweep:
     def steps(self) -> Steps:
         with daemon():
             weightctl("load", self.path)
-            call, pages, tensors, program, protobuf = self._measure(
-                FIRST_CALL,
+            *costs, program, protobuf = self._measure(
+                *empty_exchanges(self.path),
                 Contender("pages", cpp_client, ["map", self.path]),
                 Contender("tensors", make_tensors, [self.path]),
                 EMPTY_PROGRAM,
                 loading_library("protobuf"),
             )
+        opening, attaching, loading, pages, tensors = (cost.seconds for cost in costs)
         return Steps(
-            call.seconds, pages.seconds, tensors.seconds, program.seconds + protobuf.seconds
+            opening, attaching, loading, pages, tensors, program.seconds + protobuf.seconds
         )
 
     def everything(self) -> None:
@@ -157,11 +166,11 @@ class Sweep:
                 Contender("mapping and reading the pages", cpp_client, ["map", path]),
                 Contender("asking for each segment", cpp_client, ["ask-and-map", path]),
             )
-        floors = replace(self.steps, pages=limit.seconds).floors(0)
+        floors = replace(self.steps, pages=limit.seconds).attach_floors()
         self._judge("attach", [python, cpp], floors, [*mapping, *sharing], limit)
         for peer in (*mapping, *sharing):
             self.bench.compare(f"{self.label}: attach, Python, beside each peer", python, peer)
-        floors = replace(self.steps, pages=asking.seconds).floors(0)
+        floors = replace(self.steps, pages=asking.seconds).attach_floors()
         self._judge("`get_tensor` in a loop", [python_loop, cpp_loop], floors, looping, limit)
 
     def listing(self) -> None:
@@ -175,7 +184,7 @@ class Sweep:
                 Contender("a script on `safe_open`", listing_script, [path]),
                 before=partial(os.utime, path),  # That makes it another file to the daemon.
             )
-        self._judge("list", [python, cpp], [self.steps.call] * 2, [peer])
+        self._judge("list", [python, cpp], [self.steps.opening] * 2, [peer])
         self._judge("list", [command], [self.steps.start], [script])
 
     def first_load(self) -> None:
@@ -197,12 +206,12 @@ class Sweep:
             *ours, peer, limit, copied = self._measure(
                 *contenders, raw, copying, before=make_cold, fresh_bytes=size
             )
-            self._judge("first load, cold", ours, steps.floors(copied.seconds), [peer], limit)
+            self._judge("first load, cold", ours, steps.load_floors(copied.seconds), [peer], limit)
             copy = Contender("a parallel copy to shared memory", parallel_copy, [size, True])
             *ours, peer, limit = self._measure(
                 *contenders, copy, before=self._forget, fresh_bytes=size, warm=path
             )
-            self._judge("first load, warm", ours, steps.floors(limit.seconds), [peer], limit)
+            self._judge("first load, warm", ours, steps.load_floors(limit.seconds), [peer], limit)
 
     def cast(self) -> None:
         path, size = self.path, 2 * self.path.stat().st_size
@@ -221,9 +230,13 @@ class Sweep:
             )
             second = self._measure(*contenders)
         self._judge(
-            "cast to fp32, first worker", first, self.steps.floors(limit.seconds), [peer], limit
+            "cast to fp32, first worker",
+            first,
+            self.steps.load_floors(limit.seconds),
+            [peer],
+            limit,
         )
-        self._judge("cast to fp32, second worker", second, self.steps.floors(0), [peer])
+        self._judge("cast to fp32, second worker", second, self.steps.attach_floors(), [peer])
 
     def writing(self) -> None:
         path, size = self.path, self.path.stat().st_size

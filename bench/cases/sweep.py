@@ -6,7 +6,7 @@ import tempfile
 from unittest import mock
 
 from bench.contenders import command_line, cpp_client, safetensors_load, self_timed, weightd_load
-from bench.fixed_costs import EMPTY_PROGRAM, FIRST_CALL, loading_library
+from bench.fixed_costs import EMPTY_PROGRAM, empty_exchanges, loading_library
 from bench.harness import Bench, Contender, daemon, format_seconds
 from bench.sweep import Sweep
 from bench.sweep_models import checkpoint
@@ -70,7 +70,7 @@ def bench_fixed_costs(bench: Bench) -> None:
     """What a row pays before any work on a checkpoint."""
     with daemon():
         costs = bench.measure(
-            FIRST_CALL,
+            *empty_exchanges(checkpoint(bench, "1 MB")),
             EMPTY_PROGRAM,
             Contender("`weightctl --version`", command_line, ["--version"]),
             *map(loading_library, ("protobuf", "grpc++")),

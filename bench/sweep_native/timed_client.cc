@@ -12,13 +12,14 @@
 
 #include "absl/strings/match.h"
 #include "bench/native/probes.h"
-#include "client/cpp/admin.h"
 #include "client/cpp/tensors_container.h"
+#include "client/transport/connect.h"
 #include "common/base/parallel.h"
 #include "common/ipc/packet.h"
 #include "common/os/poll.h"
 #include "common/writers/checkpoint_writer.h"
 #include "common/writers/convert.h"
+#include "weightd/v1/weightd.pb.h"
 
 namespace weightd {
 namespace {
@@ -27,8 +28,8 @@ using Clock = std::chrono::steady_clock;
 using Seconds = std::chrono::duration<double>;
 
 constexpr std::string_view kUsage =
-    "usage: timed_client load|cast|get|list|map|ask-and-map CHECKPOINT, "
-    "save|convert CHECKPOINT FOLDER, or call";
+    "usage: timed_client load|cast|get|list CHECKPOINT, save|convert CHECKPOINT FOLDER, or for a "
+    "limit map|ask-and-map|empty-open|empty-attach|empty-load CHECKPOINT";
 
 void Touch(const TensorsContainer::NamedTensors& tensors) {
   for (const auto& [name, tensor] : tensors) TouchPages(tensor.data(), tensor.nbytes());
@@ -142,10 +143,26 @@ StatusOr<Seconds> TimeAskAndMap(const std::string& path) {
   return Clock::now() - start;
 }
 
-StatusOr<Seconds> TimeFirstCall() {
+// The exchanges that the wire contract asks for, with no work behind them: Hello and Offer, a gRPC
+// call for each of Open and Acquire, and a packet for the descriptors.
+StatusOr<Seconds> TimeExchanges(const std::string& path, int calls, bool fetch) {
   const auto start = Clock::now();
-  WEIGHTD_RETURN_IF_ERROR(GetStats().status());
-  return Clock::now() - start;
+  WEIGHTD_ASSIGN_OR_RETURN(const auto file, File::Open(path));
+  Seconds taken{};
+  WEIGHTD_RETURN_IF_ERROR(WithSession([&](const std::shared_ptr<Session>& session) -> Status {
+    const Handle handle(session);
+    WEIGHTD_RETURN_IF_ERROR(handle.Offer(std::array{file->descriptor()}));
+    v1::ReleaseRequest nothing;
+    nothing.set_handle(UINT64_MAX);
+    v1::Empty response;
+    for (int call = 0; call < calls; ++call) {
+      WEIGHTD_RETURN_IF_ERROR(session->Call("Release", nothing, response));
+    }
+    if (fetch) WEIGHTD_RETURN_IF_ERROR(session->Greet());
+    taken = Clock::now() - start;
+    return OkStatus();
+  }));
+  return taken;
 }
 
 StatusOr<Seconds> TimeSave(const std::string& path, const std::string& folder) {
@@ -185,12 +202,14 @@ StatusOr<Seconds> TimeConvert(const std::string& path, const std::string& folder
 }
 
 StatusOr<Seconds> Time(const std::vector<std::string>& words) {
-  if (words == std::vector<std::string>{"call"}) return TimeFirstCall();
   if (words.size() == 2) {
     if (words[0] == "load") return TimeLoad(words[1], "");
     if (words[0] == "cast") return TimeLoad(words[1], "float32");
     if (words[0] == "get") return TimeGet(words[1]);
     if (words[0] == "list") return TimeList(words[1]);
+    if (words[0] == "empty-open") return TimeExchanges(words[1], 1, false);
+    if (words[0] == "empty-attach") return TimeExchanges(words[1], 1, true);
+    if (words[0] == "empty-load") return TimeExchanges(words[1], 2, true);
     if (words[0] == "map") return TimeMap(words[1]);
     if (words[0] == "ask-and-map") return TimeAskAndMap(words[1]);
   } else if (words.size() == 3) {

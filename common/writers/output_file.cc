@@ -10,6 +10,7 @@
 #include "common/base/parallel.h"
 #include "common/base/text.h"
 #include "common/os/scratch.h"
+#include "common/os/write_all.h"
 
 namespace weightd {
 namespace {
@@ -24,18 +25,6 @@ size_t WriterThreads() { return std::clamp<size_t>(ProcessorCount(), 6, 16); }
 
 // A file system without O_DIRECT refuses, and is written through the page cache.
 void SetDirect(int fd, bool direct) { ::fcntl(fd, F_SETFL, direct ? O_DIRECT : 0); }
-
-// Returns 0 or an errno.
-int WriteAll(int fd, uint64_t offset, Bytes bytes) {
-  while (!bytes.empty()) {
-    const ssize_t count =
-        TEMP_FAILURE_RETRY(::pwrite(fd, bytes.data(), bytes.size(), static_cast<off_t>(offset)));
-    if (count <= 0) return count == 0 ? EIO : errno;
-    offset += count;
-    bytes = bytes.subspan(count);
-  }
-  return 0;
-}
 
 }  // namespace
 

@@ -9,7 +9,9 @@
 
 #include "common/os/file.h"
 #include "common/os/mapping.h"
+#include "common/os/scratch.h"
 #include "common/os/sealed_file.h"
+#include "common/os/write_all.h"
 
 namespace weightd {
 namespace {
@@ -39,6 +41,7 @@ class HostBuilder final : public SegmentBuilder {
   HostBuilder(UniqueFd fd, Mapping mapping) : fd_(std::move(fd)), mapping_(std::move(mapping)) {}
 
   Status Fill(uint64_t offset, uint64_t length, Produce produce) override {
+    if (length < kHugePageBytes) return WriteTail(offset, length, produce);
     const MutableBytes chunk = mapping_->bytes().subspan(offset, length);
     const auto make_pages = [&] { return MakePages(offset, chunk); };
     Preparation preparation(make_pages);
@@ -52,12 +55,20 @@ class HostBuilder final : public SegmentBuilder {
   }
 
  private:
+  // Small pages are quicker to write than to map, fill and unmap.
+  Status WriteTail(uint64_t offset, uint64_t length, Produce produce) const {
+    WEIGHTD_ASSIGN_OR_RETURN(const Scratch scratch, Scratch::Borrow());
+    const MutableBytes tail = scratch.bytes().first(length);
+    Preparation none;
+    WEIGHTD_RETURN_IF_ERROR(produce(tail, none));
+    return Filled(WriteAll(fd_.get(), offset, tail));
+  }
+
   // MADV_COLLAPSE gives a huge page even with shmem_enabled=never. It needs one page to start
   // from, and copies whatever is there, so it comes before the data.
   Status MakePages(uint64_t offset, MutableBytes chunk) const {
     WEIGHTD_RETURN_IF_ERROR(Commit(offset, 1));
-    if (chunk.size() < kHugePageBytes ||
-        ::madvise(chunk.data(), chunk.size(), MADV_COLLAPSE) != 0) {
+    if (::madvise(chunk.data(), chunk.size(), MADV_COLLAPSE) != 0) {
       WEIGHTD_RETURN_IF_ERROR(Commit(offset, chunk.size()));
       ::madvise(chunk.data(), chunk.size(), MADV_POPULATE_WRITE);
     }
@@ -69,8 +80,12 @@ class HostBuilder final : public SegmentBuilder {
   Status Commit(uint64_t offset, uint64_t length) const {
     const int result = TEMP_FAILURE_RETRY(
         ::fallocate(fd_.get(), 0, static_cast<off_t>(offset), static_cast<off_t>(length)));
-    return result == 0 ? OkStatus()
-                       : ErrnoError(errno == ENOSPC ? ENOMEM : errno, "filling shared memory");
+    return Filled(result == 0 ? 0 : errno);
+  }
+
+  static Status Filled(int error) {
+    if (error == 0) return OkStatus();
+    return ErrnoError(error == ENOSPC ? ENOMEM : error, "filling shared memory");
   }
 
   UniqueFd fd_;

@@ -8,6 +8,7 @@ namespace weightd::python {
 
 void BindTensor(nanobind::module_& module);
 void BindContainer(nanobind::module_& module);
+void BindReader(nanobind::module_& module);
 void BindFormats(nanobind::module_& module);
 
 // A framework's way to take a tensor, as weightd._frameworks.Converter describes it.

@@ -80,6 +80,7 @@ NB_MODULE(_native, module) {
   weightd::SetInterruptCheck(SignalRaised);
   BindTensor(module);
   BindContainer(module);
+  BindReader(module);
   BindFormats(module);
   module.attr("version") = std::string(weightd::Version());
   module.def("open", Open);

@@ -105,16 +105,17 @@ def device_and_stream(where: Any) -> tuple[str | None, int | None]:
 
 def require_memory(tensor: Any) -> None:
     """Refuses a torch tensor whose elements have no memory behind them, which torch exports."""
-    if tensor.numel() == 0:
+    if (count := tensor.numel()) == 0:
         return
     torch = sys.modules["torch"]
     try:
         storage = tensor.untyped_storage()
-        steps = zip(tensor.shape, tensor.stride(), strict=True)
-        last = tensor.storage_offset() + sum((size - 1) * stride for size, stride in steps)
+        if not tensor.is_contiguous():
+            steps = zip(tensor.shape, tensor.stride(), strict=True)
+            count = 1 + sum((size - 1) * stride for size, stride in steps)
         has_memory = (
             storage.device.type != "meta"
-            and (last + 1) * tensor.element_size() <= storage.nbytes()
+            and (tensor.storage_offset() + count) * tensor.element_size() <= storage.nbytes()
             and storage.data_ptr() != 0
             and not torch._is_functional_tensor(tensor)
         )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from weightd import _open
+from weightd import _native, _open
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,32 +14,14 @@ if TYPE_CHECKING:
     from weightd._container import TensorsContainer
     from weightd._frameworks import Device
 
-# Holding on to a neighbour saves mapping their segment again. Beside a tensor this large that costs
-# little, and the budget may not have room for both.
-_LARGE_BYTES = 4 * 2**20
-
 
 class _Reader:
-    """Holds only the latest tensor, so that a loop over a file of any size fits the budget."""
-
     def __init__(self, checkpoint: TensorsContainer) -> None:
         self.checkpoint = checkpoint
-        self._held: tuple[str | None, bool] = None, False  # Its name, and whether it is large.
+        self._latest_only = _native.Reader(checkpoint._native, checkpoint._converter)
 
     def get(self, name: str) -> Any:
-        native = self.checkpoint._native
-        previous, was_large = self._held
-        is_large = native.entry_bytes(name) >= _LARGE_BYTES
-        if previous is None or previous == name:
-            tensor = self.checkpoint.get(name)
-        elif was_large or is_large:
-            native.release(previous)
-            tensor = self.checkpoint.get(name)
-        else:
-            tensor = self.checkpoint.get(name)
-            native.release(previous)
-        self._held = name, is_large
-        return tensor
+        return self._latest_only.get(name)
 
     def get_part(self, name: str, index: Any) -> Any:
         return self.get(name)[index]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -71,18 +71,21 @@ def save_torch_state_dict(
     notes: dict[str, Any] = dict(metadata or {})
     names = _split.tensor_names(state_dict)
     if safe_serialization:
-        for name, value in state_dict.items():
-            _check_fits(name, value)
-        dropped = _find_duplicates(state_dict, shared_tensors_to_discard or ())
+        _check_all_fit(state_dict)
+    storages = {name: get_torch_storage_id(state_dict[name]) for name in names}
+    if safe_serialization:
+        dropped = _find_duplicates(state_dict, storages, shared_tensors_to_discard or ())
         notes |= {name: kept for name, kept in dropped.items() if name not in notes}
         names = [name for name in names if name not in dropped]
+
+    def size_of(name: str) -> int:
+        storage = storages[name]
+        return storage[2] if storage else get_torch_storage_size(state_dict[name])
 
     writer = _writers.CheckpointWriter(
         save_directory,
         names,
-        _split.shard_items(
-            (state_dict[name] for name in names), get_torch_storage_size, get_torch_storage_id
-        ),
+        _split.shard_items(names, size_of, storages.get),
         _split.plain_pattern(filename_pattern),
         _split.shard_limit(max_shard_size),
         [(key, json.dumps(value)) for key, value in notes.items()],
@@ -104,13 +107,13 @@ def save_torch_state_dict(
 
 
 def _find_duplicates(
-    state_dict: dict[str, torch.Tensor], rather_not: Collection[str]
+    state_dict: dict[str, torch.Tensor], storages: Mapping[str, object], rather_not: Collection[str]
 ) -> dict[str, str]:
     """Maps each name that needs no saving to the name whose tensor covers its storage."""
     by_storage = defaultdict(list)
     for name, tensor in state_dict.items():
-        if tensor.numel() > 0 and not tensor.is_meta:
-            by_storage[get_torch_storage_id(tensor)].append(name)
+        if storages[name] is not None and tensor.numel() > 0:
+            by_storage[storages[name]].append(name)
     dropped: dict[str, str] = {}
     for names in by_storage.values():
         covering = [name for name in names if covers_storage(state_dict[name])]
@@ -119,25 +122,31 @@ def _find_duplicates(
                 f"none of {sorted(names)} covers the entire storage that it is a view of; "
                 "save the whole tensor too, or clone the views"
             )
-        kept = min(covering, key=lambda name: (name in rather_not, name))
-        dropped |= {name: kept for name in sorted(names) if name != kept}
+        if len(names) > 1:
+            kept = min(covering, key=lambda name: (name in rather_not, name))
+            dropped |= {name: kept for name in sorted(names) if name != kept}
     return dropped
 
 
-def _check_fits(name: str, value: object) -> None:
+def _check_all_fit(state_dict: dict[str, Any]) -> None:
     import torch
 
-    if not isinstance(value, torch.Tensor) or hasattr(value, "__tensor_flatten__"):
-        raise ValueError(
-            f"{name!r} is a {type(value).__name__}, and safetensors holds only plain tensors; "
-            "convert it, or pass safe_serialization=False"
-        )
-    dtype = str(value.dtype).removeprefix("torch.").removesuffix("_x2")
-    if value.layout != torch.strided or not _writers.holds_dtype(dtype):
-        raise ValueError(
-            f"safetensors cannot hold {name!r}, which is {value.layout} and {value.dtype}; "
-            "convert it, or pass safe_serialization=False"
-        )
+    fitting = set()
+    for name, value in state_dict.items():
+        if not isinstance(value, torch.Tensor) or hasattr(value, "__tensor_flatten__"):
+            raise ValueError(
+                f"{name!r} is a {type(value).__name__}, and safetensors holds only plain tensors; "
+                "convert it, or pass safe_serialization=False"
+            )
+        if (kind := (value.dtype, value.layout)) in fitting:
+            continue
+        dtype = str(value.dtype).removeprefix("torch.").removesuffix("_x2")
+        if value.layout != torch.strided or not _writers.holds_dtype(dtype):
+            raise ValueError(
+                f"safetensors cannot hold {name!r}, which is {value.layout} and {value.dtype}; "
+                "convert it, or pass safe_serialization=False"
+            )
+        fitting.add(kind)
 
 
 def _check_strings(metadata: dict[str, Any]) -> None:
@@ -154,5 +163,8 @@ def _capsule(name: str, tensor: torch.Tensor, force_contiguous: bool) -> object:
         raise ValueError(f"{name!r} is non contiguous; pass force_contiguous=True")
     if tensor.is_cpu or tensor.is_cuda:
         require_memory(tensor)
-    tensor = tensor.detach().resolve_conj().resolve_neg().contiguous()
-    return torch.to_dlpack(tensor if tensor.is_cuda and not torch.version.hip else tensor.cpu())
+    # Asking is several times quicker than a conversion that has nothing to do.
+    if tensor.requires_grad or tensor.is_conj() or tensor.is_neg() or not tensor.is_contiguous():
+        tensor = tensor.detach().resolve_conj().resolve_neg().contiguous()
+    readable = tensor.is_cpu or (tensor.is_cuda and not torch.version.hip)
+    return torch.to_dlpack(tensor if readable else tensor.cpu())

@@ -15,6 +15,9 @@ def get_torch_storage_id(
     """A value that is equal for tensors of one storage, while they live. None on `meta`."""
     if tensor.is_meta:
         return None
+    if not hasattr(tensor, "__tensor_flatten__"):  # Neither distributed nor a wrapper.
+        storage = tensor.untyped_storage()
+        return tensor.device, storage.data_ptr(), storage.nbytes()
     return tensor.device, _address(tensor), get_torch_storage_size(tensor)
 
 
@@ -29,11 +32,12 @@ def get_torch_storage_size(tensor: torch.Tensor) -> int:
 
 def covers_storage(tensor: torch.Tensor) -> bool:
     """Whether the tensor holds every byte of its storage, once."""
-    step = 1
-    for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
-        if size != 1 and stride != step:
-            return False
-        step *= size
+    if not tensor.is_contiguous():
+        step = 1
+        for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
+            if size != 1 and stride != step:
+                return False
+            step *= size
     return bool(tensor.nbytes == tensor.untyped_storage().nbytes())
 
 
