@@ -1,6 +1,8 @@
 """Steps that weightd cannot avoid, each timed bare. Their sum is the floor of a sweep's row."""
 
 import ctypes.util
+import mmap
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -23,6 +25,18 @@ def make_tensors(path: str) -> Timed:
         capsules = {name: torch.to_dlpack(torch.zeros(1)) for name in file.offset_keys()}
     take = torch._C._from_dlpack
     return loading(lambda: dict(zip(capsules, map(take, capsules.values()), strict=True)))
+
+
+def fill_small_pages(nbytes: int) -> Timed:
+    """Shared memory of just that size, written and then mapped."""
+    source = b"w" * nbytes
+
+    def fill() -> mmap.mmap:
+        descriptor = os.memfd_create("fill")
+        os.write(descriptor, source)
+        return mmap.mmap(descriptor, 0, mmap.MAP_PRIVATE | mmap.MAP_POPULATE, mmap.PROT_READ)
+
+    return fill
 
 
 def loading_library(name: str, after: str = "sys") -> Contender:

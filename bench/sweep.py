@@ -29,7 +29,13 @@ from bench.contenders import (
     safetensors_load,
     weightd_load,
 )
-from bench.fixed_costs import EMPTY_PROGRAM, empty_exchanges, loading_library, make_tensors
+from bench.fixed_costs import (
+    EMPTY_PROGRAM,
+    empty_exchanges,
+    fill_small_pages,
+    loading_library,
+    make_tensors,
+)
 from bench.harness import (
     Bench,
     Contender,
@@ -40,6 +46,8 @@ from bench.harness import (
     evict_everything,
     weightctl,
 )
+
+HUGE_PAGE_BYTES = 2**21
 
 
 def listing_script(path: str) -> Timed:
@@ -202,7 +210,9 @@ class Sweep:
 
         with daemon():
             raw = Contender("a raw direct read", raw_direct_read, [path])
-            copying = Contender("a read and a copy", copying_read, [path, max(size, 2**21)])
+            copying = Contender(
+                "a read and a copy", copying_read, [path, max(size, HUGE_PAGE_BYTES)]
+            )
             *ours, peer, limit, copied = self._measure(
                 *contenders, raw, copying, before=make_cold, fresh_bytes=size
             )
@@ -229,13 +239,15 @@ class Sweep:
                 fresh_bytes=size,
             )
             second = self._measure(*contenders)
-        self._judge(
-            "cast to fp32, first worker",
-            first,
-            self.steps.load_floors(limit.seconds),
-            [peer],
-            limit,
-        )
+        floors = self.steps.load_floors(limit.seconds)
+        if (
+            size < HUGE_PAGE_BYTES
+        ):  # The limit fills a whole one, where weightd wastes at most 1/64.
+            (small,) = self._measure(
+                Contender("small pages", fill_small_pages, [size]), fresh_bytes=size
+            )
+            floors = replace(self.steps, pages=0).load_floors(small.seconds)
+        self._judge("cast to fp32, first worker", first, floors, [peer], limit)
         self._judge("cast to fp32, second worker", second, self.steps.attach_floors(), [peer])
 
     def writing(self) -> None:

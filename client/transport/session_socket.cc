@@ -20,6 +20,16 @@ constexpr size_t kMostUnanswered = 2;
 Status Silent() { return DaemonUnavailableError("the daemon does not answer"); }
 Status Lost() { return DaemonUnavailableError("the daemon closed the session"); }
 
+// A reply takes less time than waking from a sleep, so this looks for a moment before it sleeps.
+bool AwaitReply(int socket) {
+  constexpr std::chrono::microseconds kAwake{50};
+  const auto until = std::chrono::steady_clock::now() + kAwake;
+  while (std::chrono::steady_clock::now() < until) {
+    if (const int ready = Poll(socket, POLLIN, {})) return ready > 0;
+  }
+  return Poll(socket, POLLIN, kTick) > 0;
+}
+
 }  // namespace
 
 StatusOr<SessionSocket::Reply> SessionSocket::Exchange(v1::SessionRequest request,
@@ -70,7 +80,7 @@ StatusOr<bool> SessionSocket::ReadUntilPause(Exchanges& exchanges, Condition don
   const std::unique_lock reading(exchanges.reading, std::chrono::system_clock::now() + kTick);
   while (true) {
     if (MutexLock lock(session_mutex); done()) return true;
-    if (!reading || Poll(socket_.get(), POLLIN, kTick) <= 0) return false;
+    if (!reading || !AwaitReply(socket_.get())) return false;
     Packet packet;
     const Transfer received = ReceivePacket(socket_.get(), packet);
     if (received == Transfer::kClosed) return Lost();
