@@ -1,14 +1,14 @@
-"""Steps that weightd cannot avoid, each timed bare. Their sum is the floor of a sweep's row."""
+"""Steps that weightd's design asks for, each timed alone. They add up to a row's floor."""
 
 import ctypes.util
-import mmap
 import os
 import subprocess
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 from bench.contenders import cpp_client, loading, self_timed
-from bench.harness import Contender, Timed
+from bench.harness import Bench, Contender, Timed, daemon, weightctl
 
 
 def run_nothing() -> Timed:
@@ -25,18 +25,6 @@ def make_tensors(path: str) -> Timed:
         capsules = {name: torch.to_dlpack(torch.zeros(1)) for name in file.offset_keys()}
     take = torch._C._from_dlpack
     return loading(lambda: dict(zip(capsules, map(take, capsules.values()), strict=True)))
-
-
-def fill_small_pages(nbytes: int) -> Timed:
-    """Shared memory of just that size, written and then mapped."""
-    source = b"w" * nbytes
-
-    def fill() -> mmap.mmap:
-        descriptor = os.memfd_create("fill")
-        os.write(descriptor, source)
-        return mmap.mmap(descriptor, 0, mmap.MAP_PRIVATE | mmap.MAP_POPULATE, mmap.PROT_READ)
-
-    return fill
 
 
 def loading_library(name: str, after: str = "sys") -> Contender:
@@ -58,3 +46,42 @@ def empty_exchanges(path: Path) -> list[Contender]:
 
 
 EMPTY_PROGRAM = Contender("running an empty program", run_nothing)
+
+
+@dataclass
+class FixedCosts:
+    """In seconds, on one checkpoint."""
+
+    opening: float  # This and the next two are exchanges with the daemon, all empty.
+    attaching: float
+    loading: float
+    header: float  # Parsing and validating it.
+    pages: float  # Mapping and reading them.
+    tensors: float  # Only in Python.
+    start: float  # Of any program.
+
+    @classmethod
+    def measure(cls, bench: Bench, path: Path) -> "FixedCosts":
+        with daemon():
+            weightctl("load", path)
+            costs = bench.measure(
+                *empty_exchanges(path),
+                Contender("header", cpp_client, ["parse", path]),
+                Contender("pages", cpp_client, ["map", path]),
+                Contender("tensors", make_tensors, [path]),
+                EMPTY_PROGRAM,
+                forked=True,
+            )
+        return cls(*(cost.seconds for cost in costs))
+
+    def attach_floors(self) -> tuple[float, float]:
+        """Through Python and C++."""
+        cpp = self.attaching + self.pages
+        return cpp + self.tensors, cpp
+
+    def load_floors(self, work: float) -> tuple[float, float, float]:
+        """Through Python, C++ and `weightctl`, which maps nothing."""
+        loaded = self.loading + self.header + work
+        # Tensors could be made during the load, by one of the processors that it keeps busy.
+        tensors = self.tensors / len(os.sched_getaffinity(0))
+        return loaded + self.pages + tensors, loaded + self.pages, loaded + self.start

@@ -131,8 +131,8 @@ class Bench:
     ) -> None:
         """Prints whether we are twice as fast as the best peer, or within 15% of the limit.
 
-        `floor` is the seconds of the steps that we cannot avoid. Where we miss, the verdict says
-        whether those alone miss too, or else whether we are within 15% of them.
+        `floor` is the seconds of the steps that the design asks for. Where we miss, the verdict
+        says whether those alone miss too, or else whether we are within 15% of them.
         """
         goals = [(min(peers, key=lambda peer: peer.seconds), 2.0)]
         if limit is not None:
@@ -140,14 +140,14 @@ class Bench:
         goal = max(other.seconds / target for other, target in goals)
         met: bool | str = ours.seconds <= goal
         if not met and floor > goal:
-            met = "out of reach"
+            met = "no, nor does the floor"
         elif not met and ours.seconds <= NEAR * floor:
-            met = "near its floor"
+            met = "no, but near the floor"
         beside = [f"{other.name}: {format_seconds(other.seconds)}" for other, _ in goals]
         self.row(
             case,
             format_seconds(ours.seconds),
-            "; ".join([*beside, f"floor: {format_seconds(floor)}"]),
+            "; ".join([*beside, f"floor: {format_seconds(floor)} ({floor / ours.seconds:.0%})"]),
             "; ".join(f"{other.seconds / ours.seconds:.2f}x" for other, _ in goals),
             ", or ".join(f"{target:.2g}x" for _, target in goals),
             met,

@@ -29,13 +29,7 @@ from bench.contenders import (
     safetensors_load,
     weightd_load,
 )
-from bench.fixed_costs import (
-    EMPTY_PROGRAM,
-    empty_exchanges,
-    fill_small_pages,
-    loading_library,
-    make_tensors,
-)
+from bench.fixed_costs import FixedCosts
 from bench.harness import (
     Bench,
     Contender,
@@ -46,8 +40,6 @@ from bench.harness import (
     evict_everything,
     weightctl,
 )
-
-HUGE_PAGE_BYTES = 2**21
 
 
 def listing_script(path: str) -> Timed:
@@ -103,49 +95,14 @@ def safetensors_convert(path: str, folder: str) -> Timed:
 
 
 @dataclass
-class Steps:
-    """The seconds of what no row can avoid, on one checkpoint."""
-
-    # The exchanges with the daemon, all empty.
-    opening: float
-    attaching: float
-    loading: float
-    pages: float  # Mapping and reading them.
-    tensors: float  # Only in Python.
-    start: float  # Of a program that speaks Protobuf.
-
-    def attach_floors(self) -> tuple[float, float]:
-        """Through Python and C++."""
-        cpp = self.attaching + self.pages
-        return cpp + self.tensors, cpp
-
-    def load_floors(self, work: float) -> tuple[float, float, float]:
-        """Through Python, C++ and `weightctl`, which maps nothing."""
-        cpp = work + self.loading + self.pages
-        return cpp + self.tensors, cpp, work + self.loading + self.start
-
-
-@dataclass
 class Sweep:
     bench: Bench
     label: str
     path: Path
 
     @cached_property
-    def steps(self) -> Steps:
-        with daemon():
-            weightctl("load", self.path)
-            *costs, program, protobuf = self._measure(
-                *empty_exchanges(self.path),
-                Contender("pages", cpp_client, ["map", self.path]),
-                Contender("tensors", make_tensors, [self.path]),
-                EMPTY_PROGRAM,
-                loading_library("protobuf"),
-            )
-        opening, attaching, loading, pages, tensors = (cost.seconds for cost in costs)
-        return Steps(
-            opening, attaching, loading, pages, tensors, program.seconds + protobuf.seconds
-        )
+    def costs(self) -> FixedCosts:
+        return FixedCosts.measure(self.bench, self.path)
 
     def everything(self) -> None:
         self.attach(attach_peers.measure_sharing(self.bench, self.path, forked=True))
@@ -174,11 +131,13 @@ class Sweep:
                 Contender("mapping and reading the pages", cpp_client, ["map", path]),
                 Contender("asking for each segment", cpp_client, ["ask-and-map", path]),
             )
-        floors = replace(self.steps, pages=limit.seconds).attach_floors()
+        floors = replace(self.costs, pages=limit.seconds).attach_floors()
         self._judge("attach", [python, cpp], floors, [*mapping, *sharing], limit)
         for peer in (*mapping, *sharing):
             self.bench.compare(f"{self.label}: attach, Python, beside each peer", python, peer)
-        floors = replace(self.steps, pages=asking.seconds).attach_floors()
+        floors = replace(
+            self.costs, attaching=self.costs.opening, pages=asking.seconds
+        ).attach_floors()
         self._judge("`get_tensor` in a loop", [python_loop, cpp_loop], floors, looping, limit)
 
     def listing(self) -> None:
@@ -192,11 +151,11 @@ class Sweep:
                 Contender("a script on `safe_open`", listing_script, [path]),
                 before=partial(os.utime, path),  # That makes it another file to the daemon.
             )
-        self._judge("list", [python, cpp], [self.steps.opening] * 2, [peer])
-        self._judge("list", [command], [self.steps.start], [script])
+        self._judge("list", [python, cpp], [self.costs.opening + self.costs.header] * 2, [peer])
+        self._judge("list", [command], [self.costs.start + self.costs.header], [script])
 
     def first_load(self) -> None:
-        path, size, steps = self.path, self.path.stat().st_size, self.steps
+        path, size, costs = self.path, self.path.stat().st_size, self.costs
         contenders = (
             Contender("Python", weightd_load, [path]),
             Contender("C++", cpp_client, ["load", path]),
@@ -210,18 +169,16 @@ class Sweep:
 
         with daemon():
             raw = Contender("a raw direct read", raw_direct_read, [path])
-            copying = Contender(
-                "a read and a copy", copying_read, [path, max(size, HUGE_PAGE_BYTES)]
-            )
+            copying = Contender("a read and a copy", copying_read, [path, max(size, 2**21)])
             *ours, peer, limit, copied = self._measure(
                 *contenders, raw, copying, before=make_cold, fresh_bytes=size
             )
-            self._judge("first load, cold", ours, steps.load_floors(copied.seconds), [peer], limit)
+            self._judge("first load, cold", ours, costs.load_floors(copied.seconds), [peer], limit)
             copy = Contender("a parallel copy to shared memory", parallel_copy, [size, True])
             *ours, peer, limit = self._measure(
                 *contenders, copy, before=self._forget, fresh_bytes=size, warm=path
             )
-            self._judge("first load, warm", ours, steps.load_floors(limit.seconds), [peer], limit)
+            self._judge("first load, warm", ours, costs.load_floors(limit.seconds), [peer], limit)
 
     def cast(self) -> None:
         path, size = self.path, 2 * self.path.stat().st_size
@@ -239,16 +196,9 @@ class Sweep:
                 fresh_bytes=size,
             )
             second = self._measure(*contenders)
-        floors = self.steps.load_floors(limit.seconds)
-        if (
-            size < HUGE_PAGE_BYTES
-        ):  # The limit fills a whole one, where weightd wastes at most 1/64.
-            (small,) = self._measure(
-                Contender("small pages", fill_small_pages, [size]), fresh_bytes=size
-            )
-            floors = replace(self.steps, pages=0).load_floors(small.seconds)
-        self._judge("cast to fp32, first worker", first, floors, [peer], limit)
-        self._judge("cast to fp32, second worker", second, self.steps.attach_floors(), [peer])
+        floors = self.costs.load_floors(limit.seconds)
+        self._judge("cast to fp32, first worker", first, floors[:2], [peer], limit)
+        self._judge("cast to fp32, second worker", second, self.costs.attach_floors(), [peer])
 
     def writing(self) -> None:
         path, size = self.path, self.path.stat().st_size
@@ -275,7 +225,7 @@ class Sweep:
                 fresh_bytes=size,
             )
         self._judge("save, synced", [python, cpp], [limit.seconds] * 2, [saving], limit)
-        floors = [limit.seconds, limit.seconds + self.steps.start]
+        floors = [limit.seconds, limit.seconds + self.costs.start]
         self._judge("convert to fp16, synced", [cpp_convert, command], floors, [converting], limit)
 
     def _forget(self) -> None:
@@ -301,7 +251,7 @@ class Sweep:
         peers: Sequence[Result],
         limit: Result | None = None,
     ) -> None:
-        for ours, floor in zip(interfaces, floors, strict=False):
+        for ours, floor in zip(interfaces, floors, strict=True):
             self.bench.judge(
                 f"{self.label}: {feature}, {ours.name}", ours, peers, limit, floor=floor
             )

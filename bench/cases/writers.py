@@ -16,6 +16,7 @@ from pathlib import Path
 from bench import models, probes
 from bench.harness import (
     BIN,
+    NEAR,
     Bench,
     Contender,
     Timed,
@@ -96,7 +97,7 @@ def compare_writers(bench: Bench, case: str, prepare: Callable[..., Timed], sour
         ", ".join(f"{other.name}: {format_seconds(other.seconds)}" for other in (peer, raw)),
         ", ".join(f"{other.seconds / ours.seconds:.2f}x" for other in (peer, raw)),
         "2x, or 0.87x",
-        ours.seconds <= max(peer.seconds / 2, raw.seconds * 1.15),
+        ours.seconds <= max(peer.seconds / 2, raw.seconds * NEAR),
     )
 
 

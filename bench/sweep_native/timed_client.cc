@@ -15,6 +15,8 @@
 #include "client/cpp/tensors_container.h"
 #include "client/transport/connect.h"
 #include "common/base/parallel.h"
+#include "common/formats/read_manifest.h"
+#include "common/formats/resolve.h"
 #include "common/ipc/packet.h"
 #include "common/os/poll.h"
 #include "common/writers/checkpoint_writer.h"
@@ -29,7 +31,7 @@ using Seconds = std::chrono::duration<double>;
 
 constexpr std::string_view kUsage =
     "usage: timed_client load|cast|get|list CHECKPOINT, save|convert CHECKPOINT FOLDER, or for a "
-    "limit map|ask-and-map|empty-open|empty-attach|empty-load CHECKPOINT";
+    "limit parse|map|ask-and-map|empty-open|empty-attach|empty-load CHECKPOINT";
 
 void Touch(const TensorsContainer::NamedTensors& tensors) {
   for (const auto& [name, tensor] : tensors) TouchPages(tensor.data(), tensor.nbytes());
@@ -121,22 +123,23 @@ StatusOr<Seconds> TimeAskAndMap(const std::string& path) {
     return ErrnoError(errno, "socketpair");
   UniqueFd asking(ends[0]);
   const UniqueFd answering(ends[1]);
-  const auto receive = [](const UniqueFd& socket) {
+  const auto receive = [](const UniqueFd& socket, std::chrono::milliseconds sleep) {
     Packet packet;
-    Poll(socket.get(), POLLIN, std::chrono::minutes(1));
+    while (Poll(socket.get(), POLLIN, sleep) <= 0) continue;
     return ReceivePacket(socket.get(), packet) == Transfer::kDone;
   };
   if (::fork() == 0) {
     asking = {};
     const int descriptor = STDIN_FILENO;
-    while (receive(answering)) SendPacket(answering.get(), "!", {&descriptor, 1}).IgnoreError();
+    while (receive(answering, std::chrono::minutes(1)))
+      SendPacket(answering.get(), "!", {&descriptor, 1}).IgnoreError();
     ::_exit(0);
   }
   WEIGHTD_ASSIGN_OR_RETURN(const Unpopulated attached, AttachUnpopulated(path));
   const auto start = Clock::now();
   for (const MutableBytes segment : attached.segments) {
     WEIGHTD_RETURN_IF_ERROR(SendPacket(asking.get(), "?", {}).status());
-    if (!receive(asking)) return SystemError("the other process did not answer");
+    if (!receive(asking, {})) return SystemError("the other process did not answer");
     ::madvise(segment.data(), segment.size(), MADV_POPULATE_READ);
   }
   Touch(attached.tensors);
@@ -163,6 +166,14 @@ StatusOr<Seconds> TimeExchanges(const std::string& path, int calls, bool fetch) 
     return OkStatus();
   }));
   return taken;
+}
+
+// In this process, with no daemon and no plan.
+StatusOr<Seconds> TimeParse(const std::string& path) {
+  WEIGHTD_ASSIGN_OR_RETURN(const Sources sources, ResolveCheckpoint(path, ""));
+  const auto start = Clock::now();
+  WEIGHTD_ASSIGN_OR_RETURN(const Manifest manifest, ReadManifest(sources, ""));
+  return Clock::now() - start;
 }
 
 StatusOr<Seconds> TimeSave(const std::string& path, const std::string& folder) {
@@ -210,6 +221,7 @@ StatusOr<Seconds> Time(const std::vector<std::string>& words) {
     if (words[0] == "empty-open") return TimeExchanges(words[1], 1, false);
     if (words[0] == "empty-attach") return TimeExchanges(words[1], 1, true);
     if (words[0] == "empty-load") return TimeExchanges(words[1], 2, true);
+    if (words[0] == "parse") return TimeParse(words[1]);
     if (words[0] == "map") return TimeMap(words[1]);
     if (words[0] == "ask-and-map") return TimeAskAndMap(words[1]);
   } else if (words.size() == 3) {

@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "absl/cleanup/cleanup.h"
+#include "common/base/parallel.h"
 #include "common/os/poll.h"
 
 namespace weightd {
@@ -20,9 +21,10 @@ constexpr size_t kMostUnanswered = 2;
 Status Silent() { return DaemonUnavailableError("the daemon does not answer"); }
 Status Lost() { return DaemonUnavailableError("the daemon closed the session"); }
 
-// A reply takes less time than waking from a sleep, so this looks for a moment before it sleeps.
+// A reply takes less time than waking from a sleep, unless the daemon needs our processor.
+const std::chrono::microseconds kAwake{ProcessorCount() > 1 ? 50 : 0};
+
 bool AwaitReply(int socket) {
-  constexpr std::chrono::microseconds kAwake{50};
   const auto until = std::chrono::steady_clock::now() + kAwake;
   while (std::chrono::steady_clock::now() < until) {
     if (const int ready = Poll(socket, POLLIN, {})) return ready > 0;

@@ -155,6 +155,13 @@ def test_the_daemon_outlives_a_lack_of_descriptors(site):
     site.check("healthy")
 
 
+def test_a_lack_of_small_pages_is_out_of_memory(site):
+    expected = save_random(site.folder / "small", 1, MIB)
+    with site.fault("no-small-pages"), pytest.raises(weightd.OutOfMemoryError):
+        load(site.folder / "small")
+    assert_same(load(site.folder / "small"), expected)
+
+
 def test_a_host_allocation_that_fails_evicts_what_is_idle(site):
     with site.fault("no-pages"), pytest.raises(weightd.OutOfMemoryError):
         load(site.folder / "healthy")

@@ -258,6 +258,15 @@ def test_safe_open_loops_over_a_file_larger_than_the_budget(tight, tmp_path):
     assert later[5] == expected["layer.000"][5]
 
 
+def test_safe_open_holds_only_its_latest_tensor_among_threads(start_daemon, tmp_path):
+    start_daemon("--host-budget", "256MiB")
+    expected = save_random(tmp_path / "model", 12, 16 * MIB)
+    with weightd.safe_open(tmp_path / "model", "pt") as file, ThreadPoolExecutor(4) as pool:
+        firsts = pool.map(lambda name: file.get_tensor(name)[0].item(), expected)
+        assert list(firsts) == [array[0] for array in expected.values()]
+        assert stat("leases") == 1
+
+
 def test_safe_open_loops_over_tensors_that_fit_only_one_at_a_time(start_daemon, tmp_path):
     start_daemon("--host-budget", "32MiB", "--lease-wait", "0")
     expected = save_random(tmp_path / "model", 3, 20 * MIB)

@@ -28,13 +28,16 @@ class Reader {
     const bool is_large = Check(container_.entry_bytes(name)) >= kLargeBytes;
     std::optional<Held> previous = std::exchange(held_, Held{std::string(name), is_large});
     if (previous && previous->name == name) previous.reset();
-    return converter_(Call([&] {
+    Tensor tensor = Call([&] {
       const bool release_first = previous && (previous->is_large || is_large);
       if (release_first) container_.release(previous->name).IgnoreError();
-      StatusOr<Tensor> tensor = container_.get(name);
+      StatusOr<Tensor> got = container_.get(name);
       if (previous && !release_first) container_.release(previous->name).IgnoreError();
-      return tensor;
-    }));
+      return got;
+    });
+    // Another thread has moved on, and may have released this name before it was held.
+    if (held_ && held_->name != name) Call([&] { return container_.release(name); });
+    return converter_(std::move(tensor));
   }
 
  private:

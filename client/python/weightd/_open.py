@@ -48,7 +48,7 @@ def open(
         raise ValueError(f"{placement!r} is not a placement; use 'sealed' or 'mapped'")
     device = _frameworks.device_name(device)
     converter = _frameworks.converter_for(framework, device)
-    dtypes, dtype = (dtype, None) if hasattr(dtype, "items") else (None, dtype)
+    dtypes, dtype = (dtype, None) if hasattr(type(dtype), "items") else (None, dtype)
     layout_json = ""
     if any(option is not None for option in (dtypes, fusion, layout, shard)):
         from weightd._layout import encode

@@ -67,6 +67,10 @@ int fallocate(int fd, int mode, off_t offset, off_t length) {
                           : static_cast<int>(::syscall(SYS_fallocate, fd, mode, offset, length));
 }
 
+ssize_t pwrite(int fd, const void* data, size_t size, off_t offset) {
+  return IsOn("no-small-pages") ? Fail(ENOSPC) : ::syscall(SYS_pwrite64, fd, data, size, offset);
+}
+
 int memfd_create(const char* name, unsigned flags) noexcept {
   return IsOn("memfd") ? Fail(ENOMEM) : static_cast<int>(::syscall(SYS_memfd_create, name, flags));
 }

@@ -15,19 +15,16 @@ def get_torch_storage_id(
     """A value that is equal for tensors of one storage, while they live. None on `meta`."""
     if tensor.is_meta:
         return None
-    if not hasattr(tensor, "__tensor_flatten__"):  # Neither distributed nor a wrapper.
-        storage = tensor.untyped_storage()
-        return tensor.device, storage.data_ptr(), storage.nbytes()
     return tensor.device, _address(tensor), get_torch_storage_size(tensor)
 
 
 def get_torch_storage_size(tensor: torch.Tensor) -> int:
     """The bytes of the whole storage that the tensor is a view of."""
-    if _is_distributed(tensor):
-        return int(tensor.nbytes)
-    if parts := _wrapped_tensors(tensor):
-        return sum(map(get_torch_storage_size, parts))
-    return int(tensor.untyped_storage().nbytes())
+    if not (parts := _wrapped_tensors(tensor)):
+        return int(tensor.untyped_storage().nbytes())
+    return (
+        int(tensor.nbytes) if _is_distributed(tensor) else sum(map(get_torch_storage_size, parts))
+    )
 
 
 def covers_storage(tensor: torch.Tensor) -> bool:
@@ -42,11 +39,9 @@ def covers_storage(tensor: torch.Tensor) -> bool:
 
 
 def _address(tensor: torch.Tensor) -> int | tuple[Any, ...]:
-    if _is_distributed(tensor):
-        return _address(tensor.to_local())
-    if parts := _wrapped_tensors(tensor):
-        return tuple(map(_address, parts))
-    return int(tensor.untyped_storage().data_ptr())
+    if not (parts := _wrapped_tensors(tensor)):
+        return int(tensor.untyped_storage().data_ptr())
+    return _address(tensor.to_local()) if _is_distributed(tensor) else tuple(map(_address, parts))
 
 
 def _is_distributed(tensor: torch.Tensor) -> bool:
