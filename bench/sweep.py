@@ -72,6 +72,13 @@ def least_write(nbytes: int, folder: str) -> Timed:
     return synced(partial(Path(folder, "raw").write_bytes, os.urandom(nbytes)), folder)
 
 
+def write_from_memory(nbytes: int, folder: str) -> Timed:
+    """The raw write repeats one buffer, which stays in the processor's cache. A save cannot."""
+    if nbytes < CHUNK_BYTES:
+        return least_write(nbytes, folder)
+    return raw_write(nbytes, folder, buffer_bytes=nbytes)
+
+
 def save(ours: bool, path: str, folder: str) -> Timed:
     from safetensors.torch import load_file, save_file
 
@@ -210,7 +217,7 @@ class Sweep:
                 os.sync()
 
             convert = ["convert", path, folder]
-            python, cpp, saving, cpp_convert, command, converting, limit = self._measure(
+            python, cpp, saving, cpp_convert, command, converting, limit, least = self._measure(
                 Contender("Python", save, [True, path, folder]),
                 Contender("C++", cpp_client, ["save", path, folder]),
                 Contender("`save_file`", save, [False, path, folder]),
@@ -220,12 +227,13 @@ class Sweep:
                     "`load_file` + `.half()` + `save_file`", safetensors_convert, convert[1:]
                 ),
                 Contender("a raw write", least_write, [size, folder]),
+                Contender("a write from memory", write_from_memory, [size, folder]),
                 before=empty_folder,
                 warm=path,
                 fresh_bytes=size,
             )
-        self._judge("save, synced", [python, cpp], [limit.seconds] * 2, [saving], limit)
-        floors = [limit.seconds, limit.seconds + self.costs.start]
+        self._judge("save, synced", [python, cpp], [least.seconds] * 2, [saving], limit)
+        floors = [least.seconds, least.seconds + self.costs.start]
         self._judge("convert to fp16, synced", [cpp_convert, command], floors, [converting], limit)
 
     def _forget(self) -> None:

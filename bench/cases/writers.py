@@ -11,6 +11,8 @@ import sys
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import cycle
 from pathlib import Path
 
 from bench import models, probes
@@ -41,18 +43,21 @@ def synced(write: Timed, folder: str) -> Timed:
     return timed
 
 
-def raw_write(nbytes: int, folder: str) -> Timed:
+def raw_write(nbytes: int, folder: str, buffer_bytes: int = CHUNK_BYTES) -> Timed:
     """The device's limit: one buffer over and over, with O_DIRECT, into space that is reserved."""
-    chunk = mmap.mmap(-1, CHUNK_BYTES, mmap.MAP_PRIVATE)
-    chunk.madvise(mmap.MADV_HUGEPAGE)
-    chunk.write(random.randbytes(CHUNK_BYTES))
+    count = buffer_bytes // CHUNK_BYTES
+    buffer = mmap.mmap(-1, count * CHUNK_BYTES, mmap.MAP_PRIVATE)
+    buffer.madvise(mmap.MADV_HUGEPAGE)
+    for noise in [random.randbytes(CHUNK_BYTES)] * count:
+        buffer.write(noise)
+    chunks = [memoryview(buffer)[n * CHUNK_BYTES :][:CHUNK_BYTES] for n in range(count)]
     offsets = range(0, nbytes, CHUNK_BYTES)
 
     def write() -> None:
         descriptor = os.open(f"{folder}/raw", os.O_WRONLY | os.O_CREAT | os.O_DIRECT)
         os.posix_fallocate(descriptor, 0, nbytes)
         with ThreadPoolExecutor(4) as pool:
-            list(pool.map(lambda offset: os.pwrite(descriptor, chunk, offset), offsets))
+            list(pool.map(partial(os.pwrite, descriptor), cycle(chunks), offsets))
 
     return synced(write, folder)
 
