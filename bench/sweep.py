@@ -65,18 +65,11 @@ def parallel_fill(nbytes: int) -> Timed:
     return lambda: probes.copy_in_parallel(source.ctypes.data, nbytes, True)
 
 
-def least_write(nbytes: int, folder: str) -> Timed:
+def least_write(nbytes: int, folder: str, buffer_bytes: int = CHUNK_BYTES) -> Timed:
     """`raw_write` writes whole chunks, which is too much for a small file."""
     if nbytes >= CHUNK_BYTES:
-        return raw_write(nbytes, folder)
+        return raw_write(nbytes, folder, buffer_bytes)
     return synced(partial(Path(folder, "raw").write_bytes, os.urandom(nbytes)), folder)
-
-
-def write_from_memory(nbytes: int, folder: str) -> Timed:
-    """The raw write repeats one buffer, which stays in the processor's cache. A save cannot."""
-    if nbytes < CHUNK_BYTES:
-        return least_write(nbytes, folder)
-    return raw_write(nbytes, folder, buffer_bytes=nbytes)
 
 
 def save(ours: bool, path: str, folder: str) -> Timed:
@@ -227,7 +220,8 @@ class Sweep:
                     "`load_file` + `.half()` + `save_file`", safetensors_convert, convert[1:]
                 ),
                 Contender("a raw write", least_write, [size, folder]),
-                Contender("a write from memory", write_from_memory, [size, folder]),
+                # The raw write repeats a buffer that stays in the processor's cache. No save can.
+                Contender("a write from memory", least_write, [size, folder, size]),
                 before=empty_folder,
                 warm=path,
                 fresh_bytes=size,
